@@ -25,14 +25,16 @@ digest() {
 	sha256sum | cut -c1-12
 }
 
-# lock FILE WHAT: holds FILE until the calling (sub)shell ends.
+# lock FILE WHAT: holds FILE until unlock, or until the calling (sub)shell ends.
 lock() {
-	local fd
-
-	exec {fd}>>"$1"
-	flock -n "$fd" && return
+	exec {LOCK}>>"$1"
+	flock -n "$LOCK" && return
 	say "Waiting for another run to finish with $2"
-	flock "$fd"
+	flock "$LOCK"
+}
+
+unlock() {
+	flock -u "$LOCK"
 }
 
 # need_space GIB WHAT

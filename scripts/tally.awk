@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Counts the results in run_kselftest.sh's output. A skip is a failure, and so
+# is a script of `expected` that did not run, or did not finish its plan.
+
+function fail(what) {
+	failures[++failed] = what
+}
+
+/^# selftests: rdma_cm_rs: / { script = $4; plan = seen = bad = 0; next }
+/^# 1\.\.[0-9]+/ { plan = substr($2, 4) + 0 }
+/^# ok [0-9]+ / && !/# (SKIP|XFAIL|TODO)/ { seen++; passed++; next }
+/^# (not )?ok [0-9]+ / { seen++; bad++; fail(script ": " substr($0, 3)) }
+/^(not )?ok [0-9]+ selftests: / {
+	ended[script] = 1
+	if (plan == 0 || seen != plan)
+		fail(script ": ran " seen " of " plan " planned tests")
+	else if (!bad && ($1 == "not" || /# (SKIP|XFAIL)/))
+		fail($0)
+}
+/^Bail out!/ { fail($0) }
+
+END {
+	if (!split(expected, scripts))
+		fail("no test applies to this kernel")
+	for (i in scripts)
+		if (!(scripts[i] in ended))
+			fail(scripts[i] ": did not finish")
+	for (i = 1; i <= failed; i++)
+		print "FAILED " failures[i]
+	printf "%d passed, %d failed\n", passed, failed
+	exit failed > 0
+}

@@ -1,0 +1,270 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What every test script sources. A script does its shared set-up, registers
+# tests with `t` and ends with `run_tests`. Set-up and tests run under `set -e`.
+# Processes are dear on the sanitizer kernel, so this file prefers builtins.
+
+set -eEu -o pipefail
+
+SELFTESTS=${BASH_SOURCE[0]%lib.sh}
+[[ $SELFTESTS == /* ]] || SELFTESTS=$PWD/$SELFTESTS
+PATH+=:$SELFTESTS
+DEBUGFS=/sys/kernel/debug
+
+_names=() _commands=() _deferred=() _serial=0
+
+# t SENTENCE COMMAND...: registers a test.
+t() {
+	_names+=("$1")
+	shift
+	_commands+=("${*@Q}")
+}
+
+# defer COMMAND...: runs COMMAND when the test ends, or the script if outside a
+# test; last in, first out. If it fails, so does the test.
+defer() {
+	_deferred+=("${*@Q}")
+}
+
+_finish() {
+	local _status=$? _i
+
+	trap - ERR EXIT
+	set +e
+	for ((_i = ${#_deferred[@]} - 1; _i >= 0; _i--)); do
+		eval "${_deferred[_i]}" && continue
+		echo "# clean-up failed: ${_deferred[_i]}" >&2
+		_status=1
+	done
+	exit "$_status"
+}
+
+_report() {
+	echo "# ${BASH_SOURCE[1]##*/}:${BASH_LINENO[0]}: status $1 from: $BASH_COMMAND" >&2
+}
+
+trap _finish EXIT
+trap '_report $?' ERR
+
+# Runs each test in a subshell and prints KTAP. MATCH selects tests by a regular expression.
+run_tests() {
+	local _i _chosen=() _number=0 _failed=0 _start=$SECONDS
+
+	for _i in "${!_names[@]}"; do
+		[[ ! ${_names[_i]} =~ ${MATCH:-.} ]] || _chosen+=("$_i")
+	done
+	echo "KTAP version 1"
+	echo "1..${#_chosen[@]}"
+	trap - ERR
+	set +e
+	for _i in "${_chosen[@]}"; do
+		# Not in a condition, where the subshell would ignore `set -e`.
+		(
+			_deferred=()
+			trap _finish EXIT
+			trap '_report $?' ERR
+			set -e
+			eval "${_commands[_i]}"
+		)
+		# shellcheck disable=SC2181
+		[ $? -eq 0 ] || { _failed=1; printf 'not '; }
+		echo "ok $((++_number)) ${_names[_i]}"
+	done
+	echo "# $((SECONDS - _start)) s in tests, $SECONDS s with set-up"
+	exit "$_failed"
+}
+
+# fail MESSAGE: ends the test.
+fail() {
+	local i=1 message=$*
+
+	while [[ ${BASH_SOURCE[i]:-} == "${BASH_SOURCE[0]}" ]]; do
+		i=$((i + 1))
+	done
+	echo "# ${BASH_SOURCE[i]##*/}:${BASH_LINENO[i - 1]}: ${message//$'\n'/$'\n# '}" >&2
+	exit 1
+}
+
+# expect_eq GOT WANT [WHAT]
+expect_eq() {
+	[ "$1" = "$2" ] || fail "${3:+$3: }got '$1', want '$2'"
+}
+
+# expect_match GOT REGEX [WHAT]
+expect_match() {
+	[[ $1 =~ $2 ]] || fail "${3:+$3: }got '$1', want a match of '$2'"
+}
+
+# expect_fail COMMAND...: `! COMMAND` alone never fails under `set -e`.
+expect_fail() {
+	! "$@" || fail "succeeded, but should not: $*"
+}
+
+# True on a kernel with KASAN, where counts should be scaled down.
+slow_kernel() {
+	[ -e /sys/module/kasan ] || [ -e "$DEBUGFS/kmemleak" ]
+}
+
+# pause SECONDS: sleeps without a process.
+pause() {
+	[ -n "${_idle:-}" ] || exec {_idle}<> <(:)
+	read -rt "$1" -u "$_idle" || true
+}
+
+# wait_until COMMAND...: polls until COMMAND succeeds, for DEADLINE seconds.
+wait_until() {
+	local _limit=20 _start=$SECONDS
+
+	! slow_kernel || _limit=60
+	until "$@"; do
+		((SECONDS - _start < ${DEADLINE:-$_limit})) || fail "timed out waiting for: $*"
+		pause 0.05
+	done
+}
+
+# unique VARIABLE PREFIX: sets VARIABLE to a name that no other test has.
+unique() {
+	printf -v "$1" '%s%x_%x' "$2" "$BASHPID" $((++_serial))
+}
+
+# load MODULE [PARAMETER...]: loads MODULE until the test ends, unless it is loaded.
+load() {
+	[ ! -e "/sys/module/$1/initstate" ] || return 0
+	modprobe "$@"
+	defer unload "$1"
+}
+
+# unload MODULE: unloads MODULE, and nothing beneath it, if it is loaded.
+unload() {
+	[ ! -e "/sys/module/$1/initstate" ] || rmmod "$1"
+}
+
+# ctl MODULE WORD...: sends a command to a test module, prints the reply and
+# leaves it in REPLY. If the command fails, so does ctl, and the reply's last
+# line is the error's name.
+ctl() {
+	local _fd _status
+
+	exec {_fd}<>"$DEBUGFS/$1/control" || fail "$1 has no control file"
+	shift
+	echo "$*" >&"$_fd"
+	IFS= read -rd '' -u "$_fd" REPLY || true
+	exec {_fd}>&-
+
+	# The module's last line is "ok" or an error.
+	_status=${REPLY##*$'\n'}
+	REPLY=${REPLY%"$_status"}
+	if [ "$_status" = ok ]; then
+		REPLY=${REPLY%$'\n'}
+	else
+		REPLY+=${_status#-}
+	fi
+	[ -z "$REPLY" ] || printf '%s\n' "$REPLY"
+	[ "$_status" = ok ]
+}
+
+# expect_ctl WANT MODULE WORD...: checks a reply, or an error's name, without a subshell.
+expect_ctl() {
+	ctl "${@:2}" >/dev/null || true
+	expect_eq "$REPLY" "$1" "${*:2}"
+}
+
+# The add_* functions put the new object's name in VARIABLE and defer its
+# removal. A test may remove it earlier.
+
+del_link() {
+	[ ! -e "/sys/class/net/$1" ] || ip link delete "$1"
+}
+
+del_netns() {
+	[ ! -e "/run/netns/$1" ] || ip netns delete "$1"
+}
+
+del_rdma() {
+	[ ! -e "/sys/class/infiniband/$1" ] || rdma link delete "$1"
+}
+
+# _configure LINK [ADDRESS/LENGTH...]: prints `ip -batch` lines that bring LINK up.
+_configure() {
+	local address
+
+	for address in "${@:2}"; do
+		if [[ $address == *:* ]]; then
+			echo "address add $address dev $1 nodad"
+		else
+			echo "address add $address dev $1"
+		fi
+	done
+	echo "link set $1 up"
+}
+
+# add_dummy VARIABLE [ADDRESS/LENGTH...]: a dummy link that is up.
+add_dummy() {
+	unique "$1" d
+	defer del_link "${!1}"
+	{ echo "link add ${!1} type dummy"; _configure "${!1}" "${@:2}"; } | ip -batch -
+}
+
+# add_netns VARIABLE: a network namespace whose loopback is up.
+add_netns() {
+	unique "$1" ns
+	defer del_netns "${!1}"
+	ip netns add "${!1}"
+	ip -n "${!1}" link set lo up
+}
+
+# add_veth VARIABLE PEER_VARIABLE ["ADDRESS..." ["PEER_ADDRESS..." [PEER_NETNS]]]
+add_veth() {
+	unique "$1" v
+	unique "$2" v
+	defer del_link "${!1}"
+	# shellcheck disable=SC2086 # The addresses are lists.
+	{
+		echo "link add ${!1} type veth peer name ${!2} ${5:+netns $5}"
+		_configure "${!1}" ${3:-}
+	} | ip -batch -
+	# shellcheck disable=SC2086
+	_configure "${!2}" ${4:-} | ip ${5:+-n "$5"} -batch -
+}
+
+# add_rdma rxe|siw VARIABLE LINK [NETNS]: a software RDMA device on LINK.
+add_rdma() {
+	local _driver=${1/rxe/rdma_rxe}
+
+	[ -e "/sys/module/$_driver" ] || modprobe "$_driver"
+	# Without udev, nothing else loads what user-space programs need.
+	[ -e /sys/module/rdma_ucm ] || modprobe -a ib_uverbs rdma_ucm
+	unique "$2" "$1"
+	defer del_rdma "${!2}"
+	${4:+ip netns exec "$4"} rdma link add "${!2}" type "$1" netdev "$3"
+}
+
+# add_rxe VARIABLE LINK [NETNS]
+add_rxe() {
+	add_rdma rxe "$@"
+}
+
+# add_siw VARIABLE LINK [NETNS]
+add_siw() {
+	add_rdma siw "$@"
+}
+
+# mark_log: makes kernel_log start here.
+mark_log() {
+	unique _mark "selftest mark "
+	echo "$_mark." >/dev/kmsg
+}
+
+# Prints the kernel's messages since mark_log.
+kernel_log() {
+	local log
+
+	log=$(dmesg -t)
+	[[ $log =~ "${_mark:?call mark_log first}."$'\n'?(.*) ]] && printf '%s\n' "${BASH_REMATCH[1]}"
+}
+
+# log_has REGEX: whether a message since mark_log matches.
+log_has() {
+	[[ $(kernel_log) =~ $1 ]]
+}
