@@ -11,7 +11,7 @@
 
 # Prints the files that builds read, relative to the checkout.
 list_sources() {
-	find "$TOP" -path "$TOP/build" -prune -o -name '.?*' ! -path "$TOP" -prune -o -type f \
+	env -C "$TOP" find . \( -path ./build -o -path ./metadata -o -name '.?*' \) -prune -o -type f \
 		! \( -name '*.o' -o -name '*.ko' -o -name '*.mod' -o -name '*.mod.c' \
 		     -o -name '*.rmeta' -o -name '*_generated.*' \
 		     -o -name Module.symvers -o -name modules.order \) -printf '%P\n' | LC_ALL=C sort
@@ -133,4 +133,22 @@ build_all() {
 # modules_in DIR: prints the modules that build_consumers made there.
 modules_in() {
 	sed "s|^|$BUILD/$1/|; s|\.o\$|.ko|" "$TOP/$BUILD/$1/modules.order"
+}
+
+# Arguments for kbuild that stop rustc at the metadata,
+# with an empty object in its place, and stop Kbuild before modpost.
+# shellcheck disable=SC2016 # make expands these.
+METADATA_ONLY=(cmd_objtool= ./
+	'cmd_rustc_o_rs=$(rust_common_cmd) $(if $(findstring --emit=metadata,$(rust_flags)),,--emit=metadata) $<; $(CC) -c -xc /dev/null -o $@')
+
+# build_metadata [ARGUMENT...]: builds only librdma_cm_rs.rmeta, for type checks.
+build_metadata() {
+	build_module "$@" "${METADATA_ONLY[@]}" && touch "$TOP/$BUILD/Module.symvers"
+}
+
+# rust_tool TARGET...: makes targets of scripts/rust/Kbuild, in a build of its own.
+rust_tool() {
+	open_build "doc-$FLAVOUR"
+	build_metadata -s || die "rdma_cm_rs did not build."
+	kbuild -s M="/src/$BUILD/scripts/rust" GOALS="$*" ./
 }

@@ -1,12 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 #
 # Messages and the cache, for every script that runs on the host.
 
 set -euo pipefail
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
-CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/rdma_cm_rs
+CACHE=${XDG_CACHE_HOME:-${HOME:-/root}/.cache}/rdma_cm_rs
+KERNEL_SERIES=7.3
 
 say() {
 	printf '==> %s\n' "$*" >&2

@@ -1,13 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 #
 # The kernels that the guest boots. Each is a cache directory that holds:
 #
 #   vmlinuz      the image
 #   obj          what `make -C` builds modules against
 #   modules      its /lib/modules/RELEASE, with rxe and siw
-
-KERNEL_SERIES=7.3
 
 # private_apt DIR PROGRAM ARGUMENT...: runs one of apt's programs in the root,
 # with its lists and downloads in the cache directory DIR.

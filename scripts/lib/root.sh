@@ -46,26 +46,26 @@ need_user_namespaces() {
 		    "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0."
 }
 
-# bootstrap DIR PACKAGE...: makes a Debian 13 root, with backports in its
-# sources. It goes through tar so that the caller owns every file.
+# bootstrap DIR OPTION...: has mmdebstrap make a Debian 13 root, with backports
+# in its sources. It goes through tar so that the caller owns every file.
 bootstrap() {
 	local dir=$1 mode=root
 	shift
 
 	[ "$EUID" -eq 0 ] || mode=unshare
 	# shellcheck disable=SC2016 # mmdebstrap expands the hook's $1.
-	mmdebstrap --mode="$mode" --variant=apt --architectures=amd64 --include="$*" \
+	mmdebstrap --mode="$mode" --variant=apt --architectures=amd64 \
 		--dpkgopt='force-unsafe-io' --aptopt='APT::Sandbox::User "root"' \
 		--aptopt='Acquire::Retries "3"' \
 		--customize-hook='sed -n "s/ trixie main/ trixie-backports main/p" \
 			"$1/etc/apt/sources.list" >"$1/etc/apt/sources.list.d/backports.list"' \
-		trixie - ${MIRROR:+"$MIRROR"} |
+		"$@" trixie - ${MIRROR:+"$MIRROR"} |
 		tar -x -C "$dir" --no-same-owner --exclude='./dev/*'
 	mkdir -p "$dir"/{cache,src,kernel,lib/modules}
 }
 
 make_root() {
-	bootstrap "$CACHE/$1" "${ROOT_PACKAGES[@]}"
+	bootstrap "$CACHE/$1" --include="${ROOT_PACKAGES[*]}"
 }
 
 # Sets ROOT to the root's name in the cache.
@@ -90,4 +90,9 @@ in_root() {
 		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp \
 		--setenv LANG C.UTF-8 --setenv TERM "${TERM:-dumb}" "${proxy[@]}" \
 		-- "$@"
+}
+
+# host_path PATH: prints where a path of the root's /cache is on the host.
+host_path() {
+	echo "${1/#\/cache/"$CACHE"}"
 }
