@@ -1,29 +1,94 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# The commands. Kbuild describes the module itself.
+# The commands; `make help` lists them. Kbuild describes the module itself.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+
 kbuild = $(MAKE) -C $(KDIR) RDMA_CM_RS=$(CURDIR)
+release = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' $(KDIR)/include/generated/utsrelease.h)
+prefix = $(DESTDIR)$(INSTALL_MOD_PATH)
+modlib = $(abspath $(prefix)/lib/modules/$(or $(release),$(error $(KDIR) is not a kernel build: set KDIR)))
 
-all: ## build rdma_cm_rs.ko for KDIR with the host's tools
-	$(kbuild) M=$(CURDIR) modules
+# As in consumer.mk, for headers that lack Rust metadata.
+metadata-flags = $(if $(wildcard $(KDIR)/rust/libkernel.rmeta),, \
+	rustflags-remove-y=--target=% \
+	RUSTFLAGS_MODULE='--target=$(CURDIR)/metadata/target.json -L $(CURDIR)/metadata')
 
-samples: all ## build the samples likewise
-	$(kbuild) M=$(CURDIR)/samples modules
+##: With this machine's tools, for the kernel in KDIR (LLVM=1 as usual)
 
-test-modules: all ## build the selftests' modules likewise
-	$(kbuild) M=$(CURDIR)/selftests/modules modules
+all: ## build rdma_cm_rs.ko
+	@scripts/check-kernel $(KDIR)
+	+$(kbuild) M=$(CURDIR) $(metadata-flags) modules
 
-test: ## run the tests in a guest; TESTS="a.sh b.sh" picks some
-	@scripts/test $(TESTS)
+metadata: ## regenerate Rust metadata that the kernel's headers lack (KSRC=)
+	@scripts/make-metadata $(KDIR)
 
-bench stress:
-	@scripts/$@
+samples: all ## build the samples
+	+$(kbuild) M=$(CURDIR)/samples modules
 
-adopt:
+test-modules: all ## build the selftests' modules
+	+$(kbuild) M=$(CURDIR)/selftests/modules modules
+
+install: ## install the module and what consumers need (DESTDIR=, INSTALL_MOD_PATH=)
+	@test -e rdma_cm_rs.ko || { echo 'error: nothing is built yet: run make first.' >&2; exit 1; }
+	+$(kbuild) M=$(CURDIR) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL_MOD_DIR=updates \
+		$(if $(DESTDIR),DEPMOD=true) modules_install
+	scripts/install-dev $(modlib)/rdma_cm_rs
+
+uninstall: ## undo that
+	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko*
+	test ! -d $(modlib)/updates || rmdir --ignore-fail-on-non-empty $(modlib)/updates
+	$(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath $(prefix)/) $(release))
+
+deb: ## build the DKMS package in build/
+	@scripts/make-deb
+
+adopt: ## rebuild the kernel's own RDMA modules on this one (MODULES="rdma_rxe ./dir")
 	@scripts/adopt $(MODULES)
 
-unadopt:
+unadopt: ## undo that
 	@scripts/adopt --undo $(MODULES)
 
-.PHONY: all samples test-modules test bench stress adopt unadopt
+##: With a toolchain and a guest of their own (KERNEL=stock, debug or /path/to/build)
+
+run: ## show the module at work
+	@ONLY="$$(sed -n 's/^# modules: //p' scripts/guest/story)" scripts/vm -- scripts/guest/story
+
+test: ## run the tests (TESTS="a.sh b.sh", MATCH=regex, ONLY="module directories")
+	@scripts/test $(TESTS)
+
+stress: ## race lookups, connections and removals
+	@scripts/stress
+
+bench: ## count instructions, against ib_core
+	@scripts/bench
+
+lint: ## run clippy, rustfmt, checkpatch and shellcheck
+	@scripts/lint
+
+format: ## format the Rust code
+	@scripts/lint --format
+
+doc: ## build the API documentation in build/doc
+	@scripts/doc
+
+rust-analyzer: ## regenerate rust-project.json and what it points to
+	@scripts/rust-analyzer
+
+##: Tidying up
+
+clean: ## remove what was built in this checkout
+	rm -rf build metadata
+	find . -name .git -prune -o -type f \( -name '*.o' -o -name '*.ko' -o -name '*.mod' \
+		-o -name '*.mod.c' -o -name '*.rmeta' -o -name '*_generated.*' -o -name '.*.cmd' \
+		-o -name '.*.d' -o -name Module.symvers -o -name modules.order \) -exec rm {} +
+
+clean-cache: ## remove the toolchain and the kernels from the cache
+	rm -rf "$${XDG_CACHE_HOME:-$$HOME/.cache}/rdma_cm_rs"
+
+help: ## print this
+	@awk -F ':.*## ' '/^##: / { print "\n" substr($$0, 5) } NF == 2 && /^[a-z-]+:/ \
+		{ printf "  %-14s %s\n", $$1, $$2 }' Makefile
+
+.PHONY: all metadata samples test-modules install uninstall deb adopt unadopt \
+	run test stress bench lint format doc rust-analyzer clean clean-cache help

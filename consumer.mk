@@ -20,3 +20,9 @@ endif
 ccflags-y += -I$(rdma-cm-rs)/include
 rustflags-y += -L $(rdma-cm-rs) --extern rdma_cm_rs
 KBUILD_EXTRA_SYMBOLS += $(rdma-cm-rs)/Module.symvers
+
+# Where the kernel's headers lack Rust metadata, use what `make metadata` made.
+ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
+rustflags-remove-y += --target=%
+RUSTFLAGS_MODULE += --target=$(rdma-cm-rs)/metadata/target.json -L $(rdma-cm-rs)/metadata
+endif

@@ -1,0 +1,129 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# needs: !CONFIG_KASAN
+#
+# Installs the package, and then a git clone, in a clean Debian 13 root that has
+# only the package's dependencies and two kernels' headers. The tests build on
+# each other.
+
+# shellcheck source=scripts/lib/build.sh
+. "$(dirname "$0")/../../scripts/lib/build.sh"
+# shellcheck source=selftests/lib.sh
+. "$TOP/selftests/lib.sh"
+
+make_clean_root() {
+	bootstrap "$CACHE/$1" --customize-hook="chroot \"\$1\" sh -c 'apt-get update &&
+		apt-get install -y --no-install-recommends ${packages[*]}'"
+}
+
+clean() {
+	local user=()
+
+	[ "$EUID" -eq 0 ] || user=(--unshare-user --uid 0 --gid 0)
+	bwrap "${user[@]}" --unshare-pid --unshare-net --die-with-parent --bind "$root" / \
+		--dev /dev --proc /proc --chdir /work --clearenv --setenv PATH /usr/sbin:/usr/bin -- "$@"
+}
+
+# quietly COMMAND...: leaves the output in $output, and shows it on failure.
+quietly() {
+	output=$("$@" 2>&1) || fail "$*: $output" "$(tail -n 30 "$root"/var/lib/dkms/*/*/build/make.log)"
+}
+
+# refuses REGEX COMMAND...
+refuses() {
+	! output=$(clean "${@:2}" 2>&1) || fail "succeeded: ${*:2}"
+	expect_match "$output" "$1"
+}
+
+package_installs() {
+	quietly clean dpkg -i package.deb
+	expect_match "$(clean dkms status)" "^rdma-cm-rs/[^,]*, ${release//+/.}, x86_64: installed$"
+	expect_match "$output" "skipping: kernel ${old//+/.} was built without CONFIG_RUST"
+	# For the clone, which would spend the same minutes in `make metadata`.
+	clean cp -r "$modules/rdma_cm_rs/metadata" .
+}
+
+old_kernel_installs() {
+	quietly clean /etc/kernel/postinst.d/dkms "$old"
+	expect_match "$output" "skipping: kernel ${old//+/.} was built without CONFIG_RUST"
+}
+
+consumers_work() {
+	local language
+
+	rm -rf "$root/work/outside"
+	cp -r "$TOP/selftests/host/outside" "$root/work/"
+	for language in rust c; do
+		quietly clean make -C "$modules/build" M="/work/outside/$language" W=e
+	done
+	ONLY=none quietly "$TOP/scripts/vm" --share "$root" -- selftests/host/outside/load
+}
+
+nothing_is_left() {
+	expect_eq "$(cd "$root" && find etc usr var -name '*rdma[-_]cm[-_]rs*')" "" "files left"
+	expect_fail grep -q rdma_cm_rs "$root/usr$modules/modules.dep"
+}
+
+package_goes() {
+	quietly clean dpkg --purge rdma-cm-rs-dkms
+	nothing_is_left
+}
+
+make_explains() {
+	git clone -q "file://$TOP" "$root/work/clone"
+	refuses 'not a configured kernel.*KDIR=' make -C clone KDIR=/nowhere
+	refuses 'without CONFIG_RUST.*KDIR=' make -C clone KDIR="/lib/modules/$old/build"
+	refuses 'another Rust compiler.*RUSTC=' "${make[@]}" RUSTC=gcc
+	refuses 'no Rust metadata.*make metadata' "${make[@]}"
+	refuses 'run make first' "${make[@]}" install
+}
+
+clone_stages() {
+	clean cp -r metadata clone/
+	quietly clean "${make[@]}" -j"$(nproc)"
+	quietly clean "${make[@]}" install DESTDIR=/work/stage INSTALL_MOD_PATH=/usr
+	quietly clean sh -c "cd stage/usr$modules && ls updates/rdma_cm_rs.ko* \
+		rdma_cm_rs/consumer.mk rdma_cm_rs/Module.symvers rdma_cm_rs/*.rmeta rdma_cm_rs/include/*.h"
+	nothing_is_left
+	quietly clean "${make[@]}" uninstall DESTDIR=/work/stage INSTALL_MOD_PATH=/usr
+	expect_eq "$(find "$root/work/stage" ! -type d)" "" "files left"
+}
+
+clone_installs() {
+	quietly clean "${make[@]}" install
+	consumers_work
+}
+
+clone_goes() {
+	quietly clean "${make[@]}" uninstall
+	nothing_is_left
+}
+
+export KERNEL=stock
+need_kernel
+read -r release version <"$CACHE/$DEBIAN/release"
+modules=/lib/modules/$release
+make=(make -C clone KDIR="$modules/build")
+
+read -ra packages < <(sed -n 's/,//g; s/^Depends: //p' "$TOP/packaging/control")
+packages=("${packages[@]/%-$KERNEL_SERIES/-$KERNEL_SERIES=$version}" linux-headers-amd64
+	  linux-{headers,modules}-"$release=$version")
+name=clean-$(digest <<<"${packages[*]}")
+stage "$name" 5 "Making a clean Debian 13 root (about 2 minutes)" make_clean_root
+old=$(basename "$CACHE/$name"/usr/lib/modules/6.*)
+
+root=$(mktemp -d "$CACHE/install.XXXXXX")
+defer rm -rf "$root"
+cp -al "$CACHE/$name/." "$root"
+mkdir "$root/work"
+cp "$("$TOP/scripts/make-deb")" "$root/work/package.deb"
+
+t "the package builds for Debian's 7.3 kernel, and skips its 6.x with a reason" package_installs
+t "installing a kernel that cannot take the module still succeeds" old_kernel_installs
+t "the packaged module lists GIDs, and outside Rust and C consumers work" consumers_work
+t "removing the package leaves nothing behind" package_goes
+t "make names the cause and the cure when a kernel does not suit" make_explains
+t "a clone installs under DESTDIR and INSTALL_MOD_PATH, and only there" clone_stages
+t "a clone installs, and outside Rust and C consumers work" clone_installs
+t "make uninstall leaves nothing behind" clone_goes
+run_tests
