@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m := rdma_cm_rs.o
+
+# The crate's object cannot share its path with the module's.
+crate := crate/rdma_cm_rs.o
+helper-sources := $(sort $(wildcard $(src)/sys/helpers/*.c))
+helpers := $(patsubst %.c,sys/helpers/%.o,$(notdir $(helper-sources)))
+
+rdma_cm_rs-y := $(crate) $(helpers) sys/trace.o sys/signatures.o sys/exports.o
+
+ccflags-y := -I$(src)/include -I$(src)/sys -I$(obj)/sys
+targets += sys/bindings_generated.rs sys/exports_generated.h
+clean-files += librdma_cm_rs.rmeta
+
+# Only Rust calls the helpers, and bindgen reads their definitions.
+$(foreach helper,$(helpers), \
+	$(eval CFLAGS_$(helper) := -Wno-missing-prototypes -Wno-missing-declarations))
+
+# Rust consumers compile against the metadata. KUNIT=1 adds the unit tests.
+RUSTFLAGS_$(crate) := --emit=metadata=$(obj)/librdma_cm_rs.rmeta \
+	$(if $(filter 1,$(KUNIT)),--cfg rdma_cm_rs_kunit)
+
+export RDMA_CM_RS_BINDINGS := $(abspath $(obj))/sys/bindings_generated.rs
+
+$(obj)/$(crate): $(src)/rdma_cm_rs.rs $(obj)/sys/bindings_generated.rs FORCE
+	+$(call if_changed_rule,rustc_o_rs)
+
+# libclang refuses many of gcc's flags, so it gets only those that decide what
+# the headers declare and how types are laid out.
+bindgen-c-flags = $(if $(CONFIG_CC_IS_CLANG),$(filter-out $(CC_FLAGS_LTO),$(c_flags)), \
+	-Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h $(ccflags-y) \
+	$(filter -D% -std=% -m32 -m64 -funsigned-char -fshort-wchar -fms-%,$(c_flags)) \
+	--target=$(shell $(CC) -dumpmachine))
+
+quiet_cmd_bindgen = BINDGEN $@
+      cmd_bindgen = \
+	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(src)/sys/bindgen_parameters) -o $@ -- \
+		$(bindgen-c-flags) $(addprefix -include ,$(helper-sources)) \
+		-w -fno-builtin -D__BINDGEN__ -DMODULE; \
+	sed -Ei 's/pub fn rdma_rs_helper_(\w*)/$(pound)[link_name = "rdma_rs_helper_\1"] pub fn \1/; \
+		s/pub const RDMA_RS_CONST_/pub const /' $@
+
+$(obj)/sys/bindings_generated.rs: $(src)/sys/bindings.h $(src)/sys/bindgen_parameters FORCE
+	$(call if_changed_dep,bindgen)
+
+# Generic and inline code is compiled into each consumer, and refers from there
+# to the crate's private symbols and to the helpers.
+exporters := $(addprefix $(obj)/,$(crate) $(helpers))
+
+quiet_cmd_exports = EXPORTS $@
+      cmd_exports = \
+	$(NM) -p --defined-only $(exporters) | \
+	awk '$$2 ~ /^[TRDB]$$/ && $$3 ~ /^(_R|rdma_rs_)/ && $$3 !~ /_(init|cleanup)_module$$/ \
+		{ print "EXPORT(" $$3 ");" }' >$@
+
+$(obj)/sys/exports_generated.h: $(exporters) FORCE
+	$(call if_changed,exports)
+
+$(obj)/sys/exports.o: $(obj)/sys/exports_generated.h
+
+ifdef CONFIG_MODVERSIONS
+# exports.c knows no types, so the checksums come from the defining objects.
+$(obj)/sys/exports.o: private cmd_gensymtypes_c = \
+	$(call getexportsymbols,\1) | $(objtree)/scripts/gendwarfksyms/gendwarfksyms $(exporters)
+endif

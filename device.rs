@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA devices, and clients that hear of them.
+//!
+//! | C | Rust |
+//! |---|---|
+//! | `struct ib_device` | [`Device`] |
+//! | `ib_device_try_get`, `ib_device_put` | [`DeviceRef`] |
+//! | `struct ib_client` | [`Client`] |
+//! | `ib_register_client`, `ib_unregister_client` | [`Registration`] |
+//! | `ib_get_client_data` | [`Devices::get`] |
+
+mod client;
+
+pub(crate) use client::init;
+pub use client::{
+    Client,
+    Devices,
+    Registration, //
+};
+
+use crate::sys::{
+    bindings,
+    Name, //
+};
+use core::{
+    ops::{
+        Deref,
+        RangeInclusive, //
+    },
+    ptr::NonNull,
+};
+use kernel::{
+    prelude::*,
+    types::Opaque, //
+};
+
+/// The protocol family of a port. C: `rdma_protocol_ib` and its siblings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// InfiniBand, or Omni-Path.
+    InfiniBand,
+    /// RoCE v1, v2 or both.
+    Roce,
+    /// iWARP.
+    Iwarp,
+    /// None of these.
+    Other,
+}
+
+/// An RDMA device. C: `struct ib_device`. Its methods work in any context.
+///
+/// # Invariants
+///
+/// ib_core has set the device up, and does not release it for as long as it is borrowed. It may be
+/// unregistered meanwhile.
+#[repr(transparent)]
+pub struct Device(Opaque<bindings::ib_device>);
+
+// SAFETY: Nothing about a device is tied to a thread.
+unsafe impl Send for Device {}
+// SAFETY: The methods read what never changes, or use ib_core's own synchronisation.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// Borrows a `struct ib_device` that C owns.
+    ///
+    /// # Safety
+    ///
+    /// `ib_register_device` has offered `device` to its clients, and it is not released during `'a`.
+    #[inline]
+    pub unsafe fn from_raw<'a>(device: *mut c_void) -> &'a Self {
+        // SAFETY: By the safety requirements; the type is transparent.
+        unsafe { &*device.cast() }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Device::from_raw`].
+    #[inline]
+    pub(crate) unsafe fn from_ptr<'a>(device: *mut bindings::ib_device) -> &'a Self {
+        // SAFETY: By the safety requirements.
+        unsafe { Self::from_raw(device.cast()) }
+    }
+
+    /// Returns the `struct ib_device`.
+    #[inline]
+    pub fn as_raw(&self) -> *mut c_void {
+        self.as_ptr().cast()
+    }
+
+    #[inline]
+    pub(crate) fn as_ptr(&self) -> *mut bindings::ib_device {
+        self.0.get()
+    }
+
+    /// Returns a copy of its name. C: `device->name`.
+    pub fn name(&self) -> Name<64> {
+        // SAFETY: By the type invariants.
+        unsafe { Name::read(&raw const (*self.as_ptr()).name) }
+    }
+
+    /// Returns the number that `rdma dev` shows, which a rename keeps. C: `device->index`.
+    #[inline]
+    pub fn index(&self) -> u32 {
+        // SAFETY: By the type invariants; the field never changes.
+        unsafe { (*self.as_ptr()).index }
+    }
+
+    /// Returns its port numbers. C: `rdma_for_each_port`.
+    pub fn ports(&self) -> RangeInclusive<u32> {
+        // SAFETY: By the type invariants.
+        let first = unsafe { bindings::rdma_start_port(self.as_ptr()) };
+        // SAFETY: By the type invariants.
+        first..=unsafe { bindings::rdma_end_port(self.as_ptr()) }
+    }
+
+    /// Returns what never changes about `port`, or `EINVAL`.
+    pub(crate) fn immutable(&self, port: u32) -> Result<&bindings::ib_port_immutable> {
+        if !self.ports().contains(&port) {
+            return Err(EINVAL);
+        }
+        // SAFETY: By the type invariants, and the port is valid.
+        let immutable = unsafe { bindings::port_immutable(self.as_ptr(), port) };
+        // SAFETY: It is written once during set-up, and lives as long as the device.
+        Ok(unsafe { &*immutable })
+    }
+
+    /// Returns the transport of `port`, or `EINVAL` if there is no such port.
+    ///
+    /// C: `rdma_protocol_ib`, `rdma_protocol_roce`, `rdma_protocol_iwarp`.
+    pub fn transport(&self, port: u32) -> Result<Transport> {
+        const ROCE: u32 =
+            bindings::RDMA_CORE_CAP_PROT_ROCE | bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP;
+
+        Ok(match self.immutable(port)?.core_cap_flags {
+            flags if flags & ROCE != 0 => Transport::Roce,
+            flags if flags & bindings::RDMA_CORE_CAP_PROT_IB != 0 => Transport::InfiniBand,
+            flags if flags & bindings::RDMA_CORE_CAP_PROT_IWARP != 0 => Transport::Iwarp,
+            _ => Transport::Other,
+        })
+    }
+
+    /// Tells whether `port` exists and is active. C: `ib_get_cached_port_state`.
+    pub(crate) fn is_active(&self, port: u32) -> bool {
+        let mut state = bindings::ib_port_state_IB_PORT_NOP;
+        // SAFETY: By the type invariants; the call checks the port.
+        unsafe { bindings::ib_get_cached_port_state(self.as_ptr(), port, &mut state) };
+        state == bindings::ib_port_state_IB_PORT_ACTIVE
+    }
+
+    /// Keeps the device registered, or fails with `ENODEV` if it no longer is.
+    ///
+    /// C: `ib_device_try_get`.
+    pub fn try_get(&self) -> Result<DeviceRef> {
+        // SAFETY: By the type invariants.
+        if !unsafe { bindings::ib_device_try_get(self.as_ptr()) } {
+            return Err(ENODEV);
+        }
+        // INVARIANT: The call took a reference.
+        Ok(DeviceRef(self.into()))
+    }
+}
+
+impl PartialEq for Device {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.as_ptr() == other.as_ptr()
+    }
+}
+
+impl Eq for Device {}
+
+/// A reference that keeps a device's removal from finishing. C: `ib_device_try_get`.
+///
+/// Let go of it when [`Client::remove`] is called. It may be cloned and dropped in any context.
+///
+/// # Invariants
+///
+/// It owns one count of the device's `refcount`.
+pub struct DeviceRef(NonNull<Device>);
+
+// SAFETY: Any thread may call `ib_device_put`.
+unsafe impl Send for DeviceRef {}
+// SAFETY: It shares only the `Device`, which is `Sync`.
+unsafe impl Sync for DeviceRef {}
+
+impl Deref for DeviceRef {
+    type Target = Device;
+
+    #[inline]
+    fn deref(&self) -> &Device {
+        // SAFETY: By the type invariants: a device is released only after its removal.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Clone for DeviceRef {
+    fn clone(&self) -> Self {
+        // SAFETY: By the type invariants, which also make the call succeed.
+        unsafe { bindings::ib_device_try_get(self.as_ptr()) };
+        Self(self.0)
+    }
+}
+
+impl Drop for DeviceRef {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::ib_device_put(self.as_ptr()) };
+    }
+}
+
+/// A reference that keeps a device's memory, but does not delay its removal. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// It owns one count of the device's kobject.
+pub(crate) struct WeakDevice(NonNull<Device>);
+
+// SAFETY: Any thread may call `put_device`.
+unsafe impl Send for WeakDevice {}
+
+impl WeakDevice {
+    pub(crate) fn new(device: &Device) -> Self {
+        // SAFETY: By the invariants of `Device`.
+        unsafe { bindings::ib_device_hold_memory(device.as_ptr()) };
+        Self(device.into())
+    }
+
+    /// Returns the number of references that the device's removal waits for.
+    pub(crate) fn holders(&self) -> u32 {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::ib_device_refcount(self.as_ptr()) }
+    }
+}
+
+impl Deref for WeakDevice {
+    type Target = Device;
+
+    fn deref(&self) -> &Device {
+        // SAFETY: By the type invariants.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Drop for WeakDevice {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::ib_device_release_memory(self.as_ptr()) };
+    }
+}

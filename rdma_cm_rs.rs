@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA for in-kernel consumers: GID cache, address attributes, verbs and connection manager.
+//!
+//! | To | Use | In place of |
+//! |---|---|---|
+//! | Hear of devices | [`device::Client`] | `struct ib_client` |
+//! | Look up, choose and follow GIDs | [`gid_cache`] | `<rdma/ib_cache.h>` |
+//! | Describe a destination | [`ah_attr`] | `struct rdma_ah_attr` |
+//! | Send and receive | [`verbs`] | `<rdma/ib_verbs.h>` |
+//! | Listen, connect and reject | [`cm`] | `<rdma/rdma_cm.h>` |
+//!
+//! Safe code cannot corrupt memory through this crate, even if it forgets a handle or keeps one
+//! past its device's removal. Each call names the contexts that it allows; "any" includes hard
+//! interrupts, but not NMIs.
+
+pub mod ah_attr;
+pub mod cm;
+pub mod device;
+pub mod gid_cache;
+pub mod verbs;
+
+mod capi;
+mod debugfs;
+mod sys;
+
+pub use sys::{
+    net,
+    Name, //
+};
+
+use kernel::prelude::*;
+
+module! {
+    type: RdmaCmRs,
+    name: "rdma_cm_rs",
+    description: "RDMA GID cache, address attributes and connection manager in Rust",
+    license: "GPL",
+}
+
+/// The fields drop in this order: each part is built on those below it.
+struct RdmaCmRs {
+    _debugfs: debugfs::Files,
+    _cache: gid_cache::Cache,
+    _sys: sys::Services,
+}
+
+impl kernel::Module for RdmaCmRs {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        // SAFETY: This runs once, before anything else in the crate.
+        let sys = unsafe { sys::Services::start() }?;
+        // SAFETY: This runs once, before any client is registered.
+        unsafe { device::init() };
+        // SAFETY: This runs once, after the two above and before any lookup.
+        let cache = unsafe { gid_cache::Cache::start() }?;
+
+        Ok(Self {
+            _debugfs: debugfs::Files::create()?,
+            _cache: cache,
+            _sys: sys,
+        })
+    }
+}

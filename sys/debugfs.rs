@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! debugfs files that may stay open while the module unloads.
+//!
+//! debugfs refuses reads and writes once a file is removed, but still calls `release` through the
+//! file's operations. The files here have none that live in this module.
+
+use super::bindings;
+use core::{
+    marker::PhantomData,
+    ptr, //
+};
+use kernel::{
+    device::Device,
+    error::{
+        from_result,
+        to_result, //
+    },
+    faux,
+    fmt,
+    prelude::*,
+    seq_file::SeqFile,
+    str::CString,
+};
+
+/// A read-only file of any length.
+pub(crate) trait Listing {
+    /// Prints the whole file. May sleep.
+    fn show(file: &SeqFile) -> Result;
+}
+
+/// A short file that also takes a boolean.
+pub(crate) trait Switch {
+    /// Prints the whole file.
+    fn show(f: &mut fmt::Formatter<'_>) -> fmt::Result;
+
+    /// May sleep.
+    fn set(on: bool);
+}
+
+/// A top-level directory, removed with its files on drop.
+///
+/// # Invariants
+///
+/// `dentry` came from `debugfs_create_dir`. It may be an error pointer, which debugfs ignores.
+pub(crate) struct Dir {
+    dentry: *mut bindings::dentry,
+    /// Owns the listings' bookkeeping, so it outlives them.
+    device: faux::Registration,
+}
+
+// SAFETY: debugfs calls may come from any thread.
+unsafe impl Send for Dir {}
+// SAFETY: debugfs does its own locking.
+unsafe impl Sync for Dir {}
+
+impl Dir {
+    pub(crate) fn create(name: &CStr) -> Result<Self> {
+        let device = faux::Registration::new(name, None)?;
+        // SAFETY: The name is a C string.
+        let dentry = unsafe { bindings::debugfs_create_dir(name.as_char_ptr(), ptr::null_mut()) };
+        Ok(Self { dentry, device })
+    }
+
+    pub(crate) fn add_listing<T: Listing>(&self, name: &CStr) {
+        // `Device` is a transparent wrapper.
+        let device: &Device<_> = self.device.as_ref();
+        let device = ptr::from_ref(device).cast_mut().cast();
+        // SAFETY: By the type invariants. The device stays bound until the file is gone.
+        unsafe {
+            bindings::debugfs_create_devm_seqfile(
+                device,
+                name.as_char_ptr(),
+                self.dentry,
+                Some(show::<T>),
+            )
+        };
+    }
+
+    pub(crate) fn add_switch<T: Switch>(&self, name: &CStr) {
+        // SAFETY: By the type invariants. The operations are static and use no data.
+        unsafe {
+            bindings::debugfs_create_file_short(
+                name.as_char_ptr(),
+                0o644,
+                self.dentry,
+                ptr::null_mut(),
+                ptr::null(),
+                &SwitchFile::<T>::OPERATIONS,
+            )
+        };
+    }
+}
+
+impl Drop for Dir {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::debugfs_remove(self.dentry) };
+    }
+}
+
+/// # Safety
+///
+/// Only seq_file calls this.
+unsafe extern "C" fn show<T: Listing>(file: *mut bindings::seq_file, _: *mut c_void) -> c_int {
+    // SAFETY: seq_file holds the file's lock for the call.
+    from_result(|| T::show(unsafe { SeqFile::from_raw(file) }).map(|()| 0))
+}
+
+struct SwitchFile<T>(PhantomData<T>);
+
+impl<T: Switch> fmt::Display for SwitchFile<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::show(f)
+    }
+}
+
+impl<T: Switch> SwitchFile<T> {
+    const OPERATIONS: bindings::debugfs_short_fops = bindings::debugfs_short_fops {
+        read: Some(Self::read),
+        write: Some(Self::write),
+        llseek: Some(bindings::default_llseek),
+    };
+
+    /// # Safety
+    ///
+    /// Only debugfs calls this.
+    unsafe extern "C" fn read(
+        _file: *mut bindings::file,
+        to: *mut c_char,
+        count: usize,
+        position: *mut bindings::loff_t,
+    ) -> isize {
+        from_result(|| {
+            let text = CString::try_from_fmt(fmt!("{}", Self(PhantomData)))?;
+            let text = text.to_bytes();
+            let from = text.as_ptr().cast();
+            // SAFETY: `to` is a user pointer, `position` is valid, and `from` has that length.
+            Ok(unsafe {
+                bindings::simple_read_from_buffer(to.cast(), count, position, from, text.len())
+            })
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only debugfs calls this.
+    unsafe extern "C" fn write(
+        _file: *mut bindings::file,
+        from: *const c_char,
+        count: usize,
+        _position: *mut bindings::loff_t,
+    ) -> isize {
+        from_result(|| {
+            let mut on = false;
+            // SAFETY: `from` is a user pointer.
+            to_result(unsafe { bindings::kstrtobool_from_user(from, count, &mut on) })?;
+            T::set(on);
+            Ok(isize::try_from(count)?)
+        })
+    }
+}

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <rdma/ib_verbs.h>
+
+bool rdma_rs_helper_ib_device_try_get(struct ib_device *device)
+{
+	return ib_device_try_get(device);
+}
+
+unsigned int rdma_rs_helper_ib_device_refcount(const struct ib_device *device)
+{
+	return refcount_read(&device->refcount);
+}
+
+u32 rdma_rs_helper_rdma_start_port(const struct ib_device *device)
+{
+	return rdma_start_port(device);
+}
+
+u32 rdma_rs_helper_rdma_end_port(const struct ib_device *device)
+{
+	return rdma_end_port(device);
+}
+
+const struct ib_port_immutable *rdma_rs_helper_port_immutable(const struct ib_device *device,
+							      u32 port)
+{
+	return &device->port_data[port].immutable;
+}
+
+void rdma_rs_helper_ib_device_hold_memory(struct ib_device *device)
+{
+	get_device(&device->dev);
+}
+
+void rdma_rs_helper_ib_device_release_memory(struct ib_device *device)
+{
+	put_device(&device->dev);
+}

@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network devices and namespaces, as far as RDMA needs them. Any context, unless stated.
+
+use super::{
+    bindings,
+    Name, //
+};
+use core::{
+    net::IpAddr,
+    ptr::{
+        self,
+        NonNull, //
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        aref::{
+            ARef,
+            AlwaysRefCounted, //
+        },
+        rcu, //
+    },
+    types::Opaque,
+};
+
+/// A network namespace. C: `struct net`.
+///
+/// An [`ARef`] to it keeps the namespace and its virtual netdevs from being destroyed.
+///
+/// # Invariants
+///
+/// Its reference count is above zero for as long as it is borrowed.
+#[repr(transparent)]
+pub struct Namespace(Opaque<bindings::net>);
+
+// SAFETY: Any thread may drop the last reference.
+unsafe impl Send for Namespace {}
+// SAFETY: The methods read only what never changes.
+unsafe impl Sync for Namespace {}
+
+// SAFETY: `get_net` keeps the namespace alive until the matching `put_net`.
+unsafe impl AlwaysRefCounted for Namespace {
+    fn inc_ref(&self) {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::get_net(self.as_ptr()) };
+    }
+
+    unsafe fn dec_ref(this: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference.
+        unsafe { bindings::put_net(this.as_ptr().cast()) };
+    }
+}
+
+impl Namespace {
+    /// Returns the initial namespace. C: `init_net`.
+    pub fn initial() -> &'static Self {
+        // SAFETY: It is never destroyed.
+        unsafe { Self::from_raw((&raw mut bindings::init_net).cast()) }
+    }
+
+    /// Returns the calling task's namespace, or the initial one if the task is exiting.
+    ///
+    /// C: `current->nsproxy->net_ns`. It has a meaning only in process context.
+    pub fn current() -> ARef<Self> {
+        // SAFETY: It has no preconditions.
+        let net = unsafe { bindings::current_net() };
+        if net.is_null() {
+            return Self::initial().into();
+        }
+        // SAFETY: The task holds a reference, which only the task itself gives up.
+        unsafe { Self::from_raw(net.cast()) }.into()
+    }
+
+    /// Borrows a `struct net` that C owns.
+    ///
+    /// # Safety
+    ///
+    /// A reference to `net` is held for all of `'a`.
+    pub unsafe fn from_raw<'a>(net: *mut c_void) -> &'a Self {
+        // SAFETY: By the safety requirements; the type is transparent.
+        unsafe { &*net.cast() }
+    }
+
+    /// Returns the `struct net`.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.as_ptr().cast()
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut bindings::net {
+        self.0.get()
+    }
+
+    /// Returns the number that `/proc/PID/ns/net` shows. C: `net->ns.inum`.
+    pub fn inode(&self) -> u32 {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::net_inum(self.as_ptr()) }
+    }
+}
+
+/// A network device. C: `struct net_device`.
+///
+/// An [`ARef`] to it blocks the netdev's deletion until it is dropped, so keep one only briefly.
+///
+/// # Invariants
+///
+/// For as long as it is borrowed a reference is held, or it is registered and RCU protects it.
+#[repr(transparent)]
+pub struct NetDevice(Opaque<bindings::net_device>);
+
+// SAFETY: Any thread may drop a reference.
+unsafe impl Send for NetDevice {}
+// SAFETY: The methods make only the lockless reads that the networking core allows.
+unsafe impl Sync for NetDevice {}
+
+// SAFETY: Unregistering waits for every `netdev_hold` to be matched before the netdev is freed.
+unsafe impl AlwaysRefCounted for NetDevice {
+    fn inc_ref(&self) {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::netdev_hold(self.as_ptr(), ptr::null_mut()) };
+    }
+
+    unsafe fn dec_ref(this: NonNull<Self>) {
+        // SAFETY: The caller gives up a reference, and none of ours has a tracker.
+        unsafe { bindings::netdev_put(this.as_ptr().cast(), ptr::null_mut()) };
+    }
+}
+
+/// How an IP address is configured on a netdev.
+pub(crate) struct AddressState {
+    pub(crate) prefix_len: u8,
+    /// Duplicate address detection has not ended, or has failed.
+    pub(crate) tentative: bool,
+}
+
+impl NetDevice {
+    /// Finds a netdev by name, or fails with `ENODEV`. C: `dev_get_by_name`.
+    pub fn by_name(namespace: &Namespace, name: &CStr) -> Result<ARef<Self>> {
+        let _guard = rcu::read_lock();
+        // SAFETY: The namespace is alive, the name is a C string and the RCU read lock is held.
+        let dev = unsafe { bindings::dev_get_by_name_rcu(namespace.as_ptr(), name.as_char_ptr()) };
+        // SAFETY: RCU protects a netdev that was registered.
+        Ok(unsafe { dev.cast::<Self>().as_ref() }.ok_or(ENODEV)?.into())
+    }
+
+    /// Finds a netdev by index, or fails with `ENODEV`. C: `dev_get_by_index`.
+    pub fn by_index(namespace: &Namespace, ifindex: i32) -> Result<ARef<Self>> {
+        let _guard = rcu::read_lock();
+        // SAFETY: The namespace is alive and the RCU read lock is held.
+        let dev = unsafe { bindings::dev_get_by_index_rcu(namespace.as_ptr(), ifindex) };
+        // SAFETY: RCU protects a netdev that was registered.
+        Ok(unsafe { dev.cast::<Self>().as_ref() }.ok_or(ENODEV)?.into())
+    }
+
+    /// Borrows a `struct net_device` that C owns.
+    ///
+    /// # Safety
+    ///
+    /// For all of `'a` a reference to `dev` is held, or the RCU read lock under which it was found.
+    #[inline]
+    pub unsafe fn from_raw<'a>(dev: *mut c_void) -> &'a Self {
+        // SAFETY: By the safety requirements; the type is transparent.
+        unsafe { &*dev.cast() }
+    }
+
+    /// Returns the `struct net_device`.
+    #[inline]
+    pub fn as_raw(&self) -> *mut c_void {
+        self.as_ptr().cast()
+    }
+
+    #[inline]
+    pub(crate) fn as_ptr(&self) -> *mut bindings::net_device {
+        self.0.get()
+    }
+
+    /// Returns its index in its namespace. C: `dev->ifindex`.
+    #[inline]
+    pub fn ifindex(&self) -> i32 {
+        // SAFETY: By the type invariants.
+        unsafe { (&raw const (*self.as_ptr()).ifindex).read_volatile() }
+    }
+
+    /// Returns a copy of its name. C: `dev->name`.
+    pub fn name(&self) -> Name<16> {
+        // SAFETY: By the type invariants.
+        unsafe { Name::read(&raw const (*self.as_ptr()).name) }
+    }
+
+    /// Tells whether it is administratively up. C: `dev->flags & IFF_UP`.
+    #[inline]
+    pub fn is_up(&self) -> bool {
+        // SAFETY: By the type invariants.
+        unsafe { (&raw const (*self.as_ptr()).flags).read_volatile() & bindings::IFF_UP != 0 }
+    }
+
+    pub(crate) fn has_carrier(&self) -> bool {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::netif_carrier_ok(self.as_ptr()) }
+    }
+
+    /// Returns the first six bytes of its hardware address. C: `dev->dev_addr`.
+    pub fn mac(&self) -> [u8; 6] {
+        // SAFETY: By the type invariants.
+        let address = unsafe { (*self.as_ptr()).dev_addr };
+        // SAFETY: It points to `MAX_ADDR_LEN` bytes that live as long as the netdev.
+        unsafe { address.cast::<[u8; 6]>().read_volatile() }
+    }
+
+    /// Returns the VLAN that it is, or that lies directly beneath it.
+    pub(crate) fn vlan_id(&self, _guard: &rcu::Guard) -> Option<u16> {
+        let vlan_of = |dev: *mut bindings::net_device| {
+            // SAFETY: `dev` is null, this netdev, or one that RCU protects.
+            let is_vlan = !dev.is_null() && unsafe { bindings::is_vlan_dev(dev) };
+            // SAFETY: It is a VLAN.
+            is_vlan.then(|| unsafe { bindings::vlan_dev_vlan_id(dev) })
+        };
+        vlan_of(self.as_ptr()).or_else(|| {
+            // SAFETY: By the type invariants, and the RCU read lock is held.
+            vlan_of(unsafe { bindings::netdev_first_lower_rcu(self.as_ptr()) })
+        })
+    }
+
+    /// The result may be dying: it is good for reads until the guard ends, but not for `get_net`.
+    fn net(&self, _guard: &rcu::Guard) -> *mut bindings::net {
+        // SAFETY: By the type invariants, and the RCU read lock is held.
+        unsafe { bindings::dev_net_rcu(self.as_ptr()) }
+    }
+
+    /// Returns its namespace, or `None` if that is being destroyed. C: `dev_net`.
+    pub fn namespace(&self) -> Option<ARef<Namespace>> {
+        let guard = rcu::read_lock();
+        // SAFETY: A namespace is freed a grace period after its last netdev has left or gone.
+        let net = NonNull::new(unsafe { bindings::maybe_get_net(self.net(&guard)) })?;
+        // SAFETY: `maybe_get_net` took a reference.
+        Some(unsafe { ARef::from_raw(net.cast()) })
+    }
+
+    pub(crate) fn namespace_inode(&self, guard: &rcu::Guard) -> u32 {
+        // SAFETY: A namespace is freed a grace period after its last netdev has left or gone.
+        unsafe { bindings::net_inum(self.net(guard)) }
+    }
+
+    pub(crate) fn is_in(&self, namespace: &Namespace, guard: &rcu::Guard) -> bool {
+        self.net(guard) == namespace.as_ptr()
+    }
+
+    /// Returns `None` if the netdev does not have `address`.
+    pub(crate) fn address_state(&self, address: IpAddr, _: &rcu::Guard) -> Option<AddressState> {
+        let dev = self.as_ptr();
+        let mut flags = 0;
+        let prefix_len = match address {
+            // SAFETY: By the type invariants, and the RCU read lock is held.
+            IpAddr::V4(v4) => unsafe { bindings::inet_prefix_len_rcu(dev, v4.to_bits().to_be()) },
+            // SAFETY: As above, and the address has 16 bytes.
+            IpAddr::V6(v6) => unsafe {
+                bindings::inet6_prefix_len_rcu(dev, v6.octets().as_ptr(), &mut flags)
+            },
+        };
+        Some(AddressState {
+            prefix_len: prefix_len.try_into().ok()?,
+            tentative: flags & (bindings::IFA_F_TENTATIVE | bindings::IFA_F_DADFAILED) != 0,
+        })
+    }
+}
+
+/// A reference that `CONFIG_NET_DEV_REFCNT_TRACKER` can name if it is leaked.
+///
+/// # Invariants
+///
+/// It owns a reference to `dev`, taken with `tracker`.
+pub(crate) struct TrackedNetDevice {
+    dev: NonNull<NetDevice>,
+    tracker: bindings::netdevice_tracker,
+}
+
+// SAFETY: Any thread may drop the reference.
+unsafe impl Send for TrackedNetDevice {}
+// SAFETY: It shares only the `NetDevice`, which is `Sync`.
+unsafe impl Sync for TrackedNetDevice {}
+
+impl TrackedNetDevice {
+    pub(crate) fn new(dev: &NetDevice) -> Self {
+        let mut tracker = pin_init::zeroed();
+        // SAFETY: By the invariants of `NetDevice`. The tracker is a handle that may move.
+        unsafe { bindings::netdev_hold(dev.as_ptr(), &mut tracker) };
+        Self {
+            dev: dev.into(),
+            tracker,
+        }
+    }
+}
+
+impl core::ops::Deref for TrackedNetDevice {
+    type Target = NetDevice;
+
+    fn deref(&self) -> &NetDevice {
+        // SAFETY: By the type invariants.
+        unsafe { self.dev.as_ref() }
+    }
+}
+
+impl Drop for TrackedNetDevice {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants.
+        unsafe { bindings::netdev_put(self.as_ptr(), &mut self.tracker) };
+    }
+}
