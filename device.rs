@@ -127,6 +127,17 @@ impl Device {
         Ok(unsafe { &*immutable })
     }
 
+    /// Returns the number of GID slots of `port`, or `EINVAL`.
+    pub(crate) fn gid_table_len(&self, port: u32) -> Result<u32> {
+        Ok(self.immutable(port)?.gid_tbl_len.try_into()?)
+    }
+
+    /// Returns the number of GID slots of all ports.
+    pub(crate) fn gid_slots(&self) -> usize {
+        let lengths = self.ports().flat_map(|port| self.gid_table_len(port));
+        lengths.map(|len| len as usize).sum()
+    }
+
     /// Returns the transport of `port`, or `EINVAL` if there is no such port.
     ///
     /// C: `rdma_protocol_ib`, `rdma_protocol_roce`, `rdma_protocol_iwarp`.

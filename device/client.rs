@@ -207,9 +207,10 @@ impl<T: Client> Callbacks for Inner<T> {
 
     fn remove(&self, device: &Device) {
         if let Some(data) = self.devices.take(device).map(|it| it.data.clone()) {
-            explain(fmt!("client {} to remove {}", T::NAME, device.name()), || {
-                self.client.remove(device, data)
-            });
+            explain(
+                fmt!("client {} to remove {}", T::NAME, device.name()),
+                || self.client.remove(device, data),
+            );
         }
     }
 }

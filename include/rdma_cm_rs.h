@@ -74,7 +74,7 @@ enum rdma_rs_select_reason {
 /**
  * rdma_rs_select_gid() - Choose the best source GID
  * @device: The device.
- * @selector: The constraints.
+ * @selector: The constraints, or NULL for none.
  * @reason: If not NULL, receives the cause of -ENOENT.
  *
  * Context: Any.

@@ -19,3 +19,11 @@
 const unsigned int RDMA_RS_CONST_IFF_UP = IFF_UP;
 const u32 RDMA_RS_CONST_IFA_F_TENTATIVE = IFA_F_TENTATIVE;
 const u32 RDMA_RS_CONST_IFA_F_DADFAILED = IFA_F_DADFAILED;
+
+/* The kernel crate's net_device is opaque, and a helper call would be much of a lookup's cost. */
+const size_t RDMA_RS_CONST_NETDEV_DEV_ADDR = offsetof(struct net_device, dev_addr);
+const size_t RDMA_RS_CONST_NETDEV_FLAGS = offsetof(struct net_device, flags);
+const size_t RDMA_RS_CONST_NETDEV_IFINDEX = offsetof(struct net_device, ifindex);
+const size_t RDMA_RS_CONST_NETDEV_NAME = offsetof(struct net_device, name);
+static_assert(sizeof_field(struct net_device, flags) == sizeof(unsigned int));
+static_assert(sizeof_field(struct net_device, name) == 16);

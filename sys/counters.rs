@@ -3,15 +3,16 @@
 //! Per-CPU counters behind a static key.
 
 use super::bindings;
-use kernel::jump_label::static_branch_unlikely;
 
 pub(crate) const COUNT: u32 = bindings::RDMA_RS_COUNTERS;
 
 /// Tells whether counting is on, at the cost of one no-op while it is off. Any context.
 #[inline(always)]
 pub(crate) fn enabled() -> bool {
-    // SAFETY: `rdma_rs_counting` is a `static_key_false`.
-    unsafe { static_branch_unlikely!(bindings::rdma_rs_counting, bindings::static_key_false, key) }
+    // SAFETY: The field is a `static_key_false`.
+    unsafe {
+        kernel::static_branch_unlikely!(bindings::rdma_rs_counting, bindings::rdma_rs_counting, on)
+    }
 }
 
 /// Switches counting on or off. Sleeps.

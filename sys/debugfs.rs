@@ -11,13 +11,15 @@ use core::{
     ptr, //
 };
 use kernel::{
-    device::Device,
+    device::{
+        Bound,
+        Device, //
+    },
     error::{
         from_result,
         to_result, //
     },
-    faux,
-    fmt,
+    faux, fmt,
     prelude::*,
     seq_file::SeqFile,
     str::CString,
@@ -64,7 +66,7 @@ impl Dir {
 
     pub(crate) fn add_listing<T: Listing>(&self, name: &CStr) {
         // `Device` is a transparent wrapper.
-        let device: &Device<_> = self.device.as_ref();
+        let device: &Device<Bound> = self.device.as_ref().as_ref();
         let device = ptr::from_ref(device).cast_mut().cast();
         // SAFETY: By the type invariants. The device stays bound until the file is gone.
         unsafe {

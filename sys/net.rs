@@ -175,24 +175,33 @@ impl NetDevice {
         self.0.get()
     }
 
+    #[inline]
+    fn field<T>(&self, offset: usize) -> *const T {
+        self.as_raw().wrapping_byte_add(offset).cast()
+    }
+
     /// Returns its index in its namespace. C: `dev->ifindex`.
     #[inline]
     pub fn ifindex(&self) -> i32 {
         // SAFETY: By the type invariants.
-        unsafe { (&raw const (*self.as_ptr()).ifindex).read_volatile() }
+        unsafe {
+            self.field::<c_int>(bindings::NETDEV_IFINDEX)
+                .read_volatile()
+        }
     }
 
     /// Returns a copy of its name. C: `dev->name`.
     pub fn name(&self) -> Name<16> {
         // SAFETY: By the type invariants.
-        unsafe { Name::read(&raw const (*self.as_ptr()).name) }
+        unsafe { Name::read(self.field(bindings::NETDEV_NAME)) }
     }
 
     /// Tells whether it is administratively up. C: `dev->flags & IFF_UP`.
     #[inline]
     pub fn is_up(&self) -> bool {
         // SAFETY: By the type invariants.
-        unsafe { (&raw const (*self.as_ptr()).flags).read_volatile() & bindings::IFF_UP != 0 }
+        let flags = unsafe { self.field::<c_uint>(bindings::NETDEV_FLAGS).read_volatile() };
+        flags & bindings::IFF_UP != 0
     }
 
     pub(crate) fn has_carrier(&self) -> bool {
@@ -203,9 +212,12 @@ impl NetDevice {
     /// Returns the first six bytes of its hardware address. C: `dev->dev_addr`.
     pub fn mac(&self) -> [u8; 6] {
         // SAFETY: By the type invariants.
-        let address = unsafe { (*self.as_ptr()).dev_addr };
+        let address = unsafe {
+            self.field::<*const [u8; 6]>(bindings::NETDEV_DEV_ADDR)
+                .read()
+        };
         // SAFETY: It points to `MAX_ADDR_LEN` bytes that live as long as the netdev.
-        unsafe { address.cast::<[u8; 6]>().read_volatile() }
+        unsafe { address.read_volatile() }
     }
 
     /// Returns the VLAN that it is, or that lies directly beneath it.

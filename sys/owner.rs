@@ -51,6 +51,12 @@ global_lock! {
     unsafe(uninit) static TIES: SpinLockIrq<List<Record>> = List::new();
 }
 
+global_lock! {
+    /// The `code` of each tie that a loaded module ever made. Other modules need not wait for us.
+    // SAFETY: `Notifier::register` initialises it.
+    unsafe(uninit) static OWNERS: Mutex<KVec<usize>> = KVec::new();
+}
+
 /// While this lives, the unloading of a consumer's module revokes the target.
 ///
 /// Drop it, in any context, as the last step of the target's teardown. What follows that drop must
@@ -70,6 +76,11 @@ impl Tie {
     }
 
     fn at(code: usize, target: Arc<dyn Revoke>) -> Result<Self> {
+        let mut owners = OWNERS.lock();
+        if !owners.contains(&code) {
+            owners.push(code, GFP_KERNEL)?;
+        }
+        drop(owners);
         let record = ListArc::pin_init(
             try_pin_init!(Record {
                 code,
@@ -91,14 +102,13 @@ impl Drop for Tie {
     }
 }
 
-/// Takes one of the ties of `module` off the list.
-fn take_tie(module: *const bindings::module) -> Option<ListArc<Record>> {
+/// Takes a tie off the list whose code is `within` a module.
+fn take_tie(within: impl Fn(usize) -> bool) -> Option<ListArc<Record>> {
     let mut ties = TIES.lock();
     // The newest goes first, as it may be built on older ones.
     let mut cursor = ties.cursor_back();
     while let Some(record) = cursor.peek_prev() {
-        // SAFETY: The notifier's module is valid.
-        if unsafe { bindings::within_module(record.code, module) } {
+        if within(record.code) {
             return Some(record.remove());
         }
         cursor.move_prev();
@@ -119,24 +129,26 @@ unsafe extern "C" fn notify(
     if state == bindings::module_state_MODULE_STATE_GOING as c_ulong {
         let module = module.cast::<bindings::module>();
         // SAFETY: By the safety requirements.
-        if unsafe { bindings::module_uses_us(module) } {
-            drain(module);
+        let within = |code: usize| unsafe { bindings::within_module(code, module) };
+        if OWNERS.lock().iter().any(|&code| within(code)) {
+            drain(within);
+            OWNERS.lock().retain(|&mut code| !within(code));
         }
     }
     bindings::NOTIFY_DONE as c_int
 }
 
-fn drain(module: *const bindings::module) {
+fn drain(within: impl Fn(usize) -> bool + Copy) {
     // A callback may make new ties until it is stopped, and so may queued work.
-    let mut next = take_tie(module);
+    let mut next = take_tie(within);
     loop {
         while let Some(record) = next {
             record.target.revoke();
             drop(record);
-            next = take_tie(module);
+            next = take_tie(within);
         }
         work::explain(fmt!("the work of a module that unloads"), work::flush_queue);
-        next = take_tie(module);
+        next = take_tie(within);
         if next.is_none() {
             return;
         }
@@ -158,6 +170,8 @@ impl Notifier {
     pub(super) unsafe fn register() -> Result<Self> {
         // SAFETY: By the safety requirements.
         unsafe { TIES.init() };
+        // SAFETY: By the safety requirements.
+        unsafe { OWNERS.init() };
         let block = bindings::notifier_block {
             notifier_call: Some(notify),
             ..Default::default()
@@ -173,5 +187,6 @@ impl Drop for Notifier {
     fn drop(&mut self) {
         // SAFETY: `register` registered it.
         unsafe { bindings::unregister_module_notifier(self.0.get()) };
+        *OWNERS.lock() = KVec::new();
     }
 }

@@ -43,6 +43,11 @@ impl<T: Sync> RcuPtr<T> {
         self.0.store(target.cast_mut(), Ordering::Release);
     }
 
+    #[inline]
+    pub(crate) fn is_null(&self) -> bool {
+        self.0.load(Ordering::Relaxed).is_null()
+    }
+
     pub(crate) fn clear(&self) {
         self.0.store(ptr::null_mut(), Ordering::Release);
     }
@@ -60,7 +65,7 @@ pub(crate) trait Chain {
     fn find<'g>(
         head: &RcuPtr<Self::Node>,
         guard: &'g Guard,
-        test: impl Fn(&Self::Node) -> bool,
+        mut test: impl FnMut(&Self::Node) -> bool,
     ) -> Option<&'g Self::Node> {
         let mut node = head.get(guard)?;
         while !test(node) {

@@ -13,8 +13,7 @@ use core::{
     },
 };
 use kernel::{
-    container_of,
-    fmt,
+    container_of, fmt,
     prelude::*,
     str::Formatter,
     sync::rcu,

@@ -5,17 +5,21 @@
 
 #define RDMA_RS_COUNTERS 64
 
-DEFINE_STATIC_KEY_FALSE(rdma_rs_counting);
+/* The kernel crate's static_branch_unlikely! takes a key inside a structure. */
+struct rdma_rs_counting {
+	struct static_key_false on;
+} rdma_rs_counting = { STATIC_KEY_FALSE_INIT };
+
 static DEFINE_PER_CPU(unsigned long, counters[RDMA_RS_COUNTERS]);
 
 void rdma_rs_helper_counting_enable(void)
 {
-	static_branch_enable(&rdma_rs_counting);
+	static_branch_enable(&rdma_rs_counting.on);
 }
 
 void rdma_rs_helper_counting_disable(void)
 {
-	static_branch_disable(&rdma_rs_counting);
+	static_branch_disable(&rdma_rs_counting.on);
 }
 
 void rdma_rs_helper_counter_inc(unsigned int index)

@@ -27,18 +27,3 @@ bool rdma_rs_helper_within_module(unsigned long addr, const struct module *mod)
 {
 	return within_module(addr, mod);
 }
-
-/* Whether @mod links against this module. @mod is going, so its list no longer changes. */
-bool rdma_rs_helper_module_uses_us(struct module *mod)
-{
-#ifdef CONFIG_MODULE_UNLOAD
-	struct module_use *use;
-
-	list_for_each_entry(use, &mod->target_list, target_list)
-		if (use->target == THIS_MODULE)
-			return true;
-	return false;
-#else
-	return true;
-#endif
-}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Choosing a source GID from C.
+
+use super::stats::{
+    count,
+    count_fallback,
+    Call, //
+};
+use crate::{
+    device::Device,
+    gid_cache::{
+        CoreRef,
+        Family,
+        Gid,
+        GidType,
+        SelectError,
+        Selector, //
+    },
+    sys::{
+        bindings,
+        net::{
+            Namespace,
+            NetDevice, //
+        },
+    },
+};
+use kernel::prelude::*;
+
+check_signature!(rdma_rs_select_gid);
+
+/// # Safety
+///
+/// Each pointer in `from` is null, or valid for `'a`.
+unsafe fn selector<'a>(
+    device: &'a Device,
+    from: &bindings::rdma_rs_gid_selector,
+) -> Result<Selector<'a>> {
+    let mut to = Selector::new(device);
+    if from.port_num != 0 {
+        to = to.port(from.port_num);
+    }
+    // SAFETY: By the safety requirements; the type is transparent.
+    if let Some(namespace) = unsafe { from.net.cast::<Namespace>().as_ref() } {
+        to = to.namespace(namespace);
+    }
+    // SAFETY: Likewise.
+    if let Some(netdev) = unsafe { from.ndev.cast::<NetDevice>().as_ref() } {
+        to = to.netdev(netdev);
+    }
+    // SAFETY: Likewise.
+    if let Some(subnet) = unsafe { from.subnet.cast::<Gid>().as_ref() } {
+        to = to.subnet(*subnet, from.prefix_len);
+    }
+    // SAFETY: Likewise.
+    if let Some(destination) = unsafe { from.dgid.cast::<Gid>().as_ref() } {
+        to = to.destination(*destination);
+    }
+    for bit in (0..u32::BITS).filter(|bit| from.gid_types >> bit & 1 != 0) {
+        to = to.gid_type(GidType::from_raw(bit));
+    }
+    match from.family.into() {
+        bindings::AF_UNSPEC => Ok(to),
+        bindings::AF_INET => Ok(to.family(Family::V4)),
+        bindings::AF_INET6 => Ok(to.family(Family::V6)),
+        _ => Err(EINVAL),
+    }
+}
+
+/// # Safety
+///
+/// The caller may take references to the entries of `device`, which is that of `selector`.
+unsafe fn select<'a>(device: &Device, selector: &Selector<'a>) -> Result<CoreRef<'a>, SelectError> {
+    match selector.select() {
+        Ok(entry) => {
+            // SAFETY: By the safety requirements.
+            let attr = unsafe { CoreRef::get(device, entry.port(), entry.index()) };
+            if let Some(attr) = attr.ok().filter(|attr| entry.mirrors(attr)) {
+                return Ok(attr);
+            }
+        }
+        Err(SelectError::Lookup(error)) if error != EINVAL => {}
+        Err(error) => return Err(error),
+    }
+    count_fallback(Call::SelectGid);
+    // SAFETY: By the safety requirements.
+    unsafe { selector.select_in_core() }
+}
+
+fn reason_of(error: SelectError) -> Option<bindings::rdma_rs_select_reason> {
+    Some(match error {
+        SelectError::NoEntries => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_NO_ENTRIES,
+        SelectError::Namespace => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_NAMESPACE,
+        SelectError::Netdev => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_NETDEV,
+        SelectError::GidType => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_GID_TYPE,
+        SelectError::Family => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_FAMILY,
+        SelectError::Subnet => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_SUBNET,
+        SelectError::LinkDown => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_LINK_DOWN,
+        SelectError::Tentative => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_TENTATIVE,
+        SelectError::SlotTooHigh => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_SLOT_TOO_HIGH,
+        SelectError::Lookup(_) => return None,
+    })
+}
+
+#[no_mangle]
+unsafe extern "C" fn rdma_rs_select_gid(
+    device: *mut bindings::ib_device,
+    constraints: *const bindings::rdma_rs_gid_selector,
+    reason: *mut bindings::rdma_rs_select_reason,
+) -> *const bindings::ib_gid_attr {
+    count(Call::SelectGid);
+    // SAFETY: The header asks for a valid device.
+    let device = unsafe { Device::from_ptr(device) };
+    // SAFETY: It asks for a valid selector or null.
+    let selector = match unsafe { constraints.as_ref() } {
+        // SAFETY: It asks for valid pointers or null.
+        Some(constraints) => unsafe { selector(device, constraints) },
+        None => Ok(Selector::new(device)),
+    };
+    // SAFETY: It asks for what `rdma_get_gid_attr` needs.
+    let result = selector
+        .map_err(SelectError::from)
+        .and_then(|it| unsafe { select(device, &it) });
+    result.map(CoreRef::into_raw).unwrap_or_else(|error| {
+        if let Some(why) = reason_of(error).filter(|_| !reason.is_null()) {
+            // SAFETY: It asks for a valid pointer or null.
+            unsafe { reason.write(why) };
+        }
+        Error::from(error).to_ptr()
+    })
+}

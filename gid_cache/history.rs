@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The log of additions and removals, with the reasons why a GID got its slot.
+
+use super::{
+    entry::Origin,
+    port::Port,
+    ring::Ring,
+    Gid,
+    GidAttr,
+    GidType, //
+};
+use crate::sys::{
+    trace,
+    Name, //
+};
+use kernel::{
+    prelude::*,
+    time::{
+        ClockSource,
+        Monotonic, //
+    },
+};
+
+const CAPACITY: usize = 1024;
+
+/// An addition or a removal.
+pub(crate) struct Change {
+    /// Nanoseconds since boot.
+    pub(crate) time: i64,
+    pub(crate) added: bool,
+    pub(crate) device: Name<64>,
+    pub(crate) port: u32,
+    pub(crate) index: u16,
+    pub(crate) gid: Gid,
+    pub(crate) gid_type: GidType,
+    pub(crate) origin: Origin,
+    /// The other slot that the same GID last had.
+    pub(crate) moved_from: Option<u16>,
+    /// The first few empty slots below the one that ib_core chose. Zero is none.
+    passed_over: [u16; 4],
+}
+
+impl Change {
+    fn new(added: bool, port: &Port, entry: &GidAttr) -> Self {
+        Self {
+            time: Monotonic::ktime_get(),
+            added,
+            device: port.device().name(),
+            port: entry.port(),
+            // ib_core keeps it in 16 bits too.
+            index: entry.index() as u16,
+            gid: entry.gid(),
+            gid_type: entry.gid_type(),
+            origin: entry.origin,
+            moved_from: None,
+            passed_over: [0; 4],
+        }
+    }
+
+    /// A netdev that is deleted and made again keeps its name, but not its index.
+    fn concerns_the_same(&self, other: &Self) -> bool {
+        self.gid == other.gid
+            && (self.gid_type, self.port) == (other.gid_type, other.port)
+            && self.origin.namespace == other.origin.namespace
+            && self.origin.name == other.origin.name
+            && self.device == other.device
+    }
+
+    /// Returns empty slots that ib_core would have chosen first, were they not still referenced.
+    pub(crate) fn passed_over(&self) -> impl Iterator<Item = u16> {
+        self.passed_over.into_iter().filter(|&slot| slot != 0)
+    }
+}
+
+pub(super) struct History(Ring<Change>);
+
+impl History {
+    /// Makes a history that keeps nothing.
+    pub(super) const fn new() -> Self {
+        Self(Ring::new())
+    }
+
+    pub(super) fn allocate() -> Result<Self> {
+        Ok(Self(Ring::with_capacity(CAPACITY)?))
+    }
+
+    /// Logs an addition. If it is `fresh`, the table is as it was when ib_core chose the slot.
+    pub(super) fn added(&mut self, port: &Port, entry: &GidAttr, fresh: bool) {
+        let mut change = Change::new(true, port, entry);
+        let last = self.iter().rfind(|old| old.concerns_the_same(&change));
+        let old = last.filter(|old| !old.added && old.index != change.index);
+        change.moved_from = old.map(|old| old.index);
+
+        if fresh {
+            // The GID's own old slot comes first, as it explains the move.
+            let below = port.default_slots()..entry.index();
+            let own = change.moved_from.map(u32::from);
+            let others = below.clone().filter(|&slot| Some(slot) != own);
+            let slots =
+                Iterator::chain(own.filter(|slot| below.contains(slot)).into_iter(), others);
+            let vacant = slots.filter(|&slot| port.table.is_vacant(slot));
+            for (place, slot) in change.passed_over.iter_mut().zip(vacant) {
+                *place = slot as u16;
+            }
+        }
+        self.log(change);
+    }
+
+    pub(super) fn removed(&mut self, port: &Port, entry: &GidAttr) {
+        self.log(Change::new(false, port, entry));
+    }
+
+    fn log(&mut self, change: Change) {
+        trace::gid_changed(
+            change.added,
+            &trace::GidEvent {
+                device: change.device.as_cstr(),
+                port: change.port,
+                index: change.index,
+                gid: change.gid.to_bytes(),
+                gid_type: change.gid_type.to_raw(),
+                netdev: change.origin.name.as_cstr(),
+                namespace: change.origin.namespace,
+            },
+        );
+        self.0.push(change);
+    }
+
+    /// Returns the changes, oldest first.
+    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &Change> {
+        self.0.iter()
+    }
+}

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pins: references to ib_core's own entries, each listed with the source line that took it.
+
+use super::{
+    port::Port,
+    CoreAttr,
+    CoreRef,
+    Gid,
+    GidType,
+    L2Fields, //
+};
+use crate::{
+    device::DeviceRef,
+    sys::{
+        bindings,
+        Name, //
+    },
+};
+use core::{
+    panic::Location,
+    ptr::NonNull, //
+};
+use kernel::{
+    list::{
+        impl_list_arc_safe,
+        impl_list_item,
+        List,
+        ListArc,
+        ListLinks, //
+    },
+    prelude::*,
+    sync::{
+        global_lock,
+        rcu, //
+    },
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    },
+};
+
+const FILE_LEN: usize = 64;
+
+#[pin_data]
+struct Record {
+    /// Drops before `device`, which keeps it valid.
+    attr: CoreRef<'static>,
+    device: DeviceRef,
+    /// A copy, as the caller's module may unload.
+    file: Name<FILE_LEN>,
+    line: u32,
+    since: Instant<Monotonic>,
+    #[pin]
+    links: ListLinks,
+}
+
+impl_list_arc_safe! { impl ListArcSafe<0> for Record { untracked; } }
+impl_list_item! { impl ListItem<0> for Record { using ListLinks { self.links }; } }
+
+impl Record {
+    fn is_stale(&self) -> bool {
+        let guard = rcu::read_lock();
+        let port = Port::of(&self.device, self.attr.port(), &guard);
+        let current = port.and_then(|port| port.core_get(self.attr.index()).ok());
+        current.is_none_or(|current| current.as_ptr() != self.attr.as_ptr())
+    }
+}
+
+global_lock! {
+    // SAFETY: `start` initialises it.
+    unsafe(uninit) static PINS: SpinLockIrq<List<Record>> = List::new();
+}
+
+/// A reference to ib_core's own entry, as the verbs need. C: a held `struct ib_gid_attr`.
+///
+/// On RoCE the slot is not reused while a pin lives, so an address that is deleted and added again
+/// moves to another. A pin also delays the removal of its device: drop it in
+/// [`Client::remove`](crate::device::Client::remove). Its methods and its drop
+/// (C: `rdma_put_gid_attr`) work in any context.
+///
+/// # Invariants
+///
+/// The record is in [`PINS`], which owns it, and only this pin takes it out.
+pub struct PinnedGid(NonNull<Record>);
+
+// SAFETY: The record is `Send`, and the list has a lock.
+unsafe impl Send for PinnedGid {}
+// SAFETY: It shares only the record, which is `Sync`.
+unsafe impl Sync for PinnedGid {}
+
+impl PinnedGid {
+    /// Fails with `ENODEV` unless the cache follows the device, and with `ENOMEM`.
+    #[track_caller]
+    pub(super) fn new(attr: &CoreAttr) -> Result<Self> {
+        let guard = rcu::read_lock();
+        let port = Port::of(attr.device(), attr.port(), &guard).ok_or(ENODEV)?;
+        let device = port.device().try_get()?;
+        let caller = Location::caller();
+        let path = caller.file().bytes();
+        let cut = path.len().saturating_sub(FILE_LEN - 1);
+
+        let record = ListArc::pin_init(
+            try_pin_init!(Record {
+                // SAFETY: The record keeps `device` for longer.
+                attr: unsafe { CoreRef::hold(attr) },
+                device,
+                file: Name::new(path.skip(cut)),
+                line: caller.line(),
+                since: Instant::now(),
+                links <- ListLinks::new(),
+            }),
+            GFP_ATOMIC,
+        )?;
+        let pin = Self(NonNull::from(&*record));
+        PINS.lock().push_back(record);
+        Ok(pin)
+    }
+
+    /// Takes another reference to `attr`. Fails as [`PinnedGid::try_clone`] does.
+    ///
+    /// # Safety
+    ///
+    /// ib_core handed `attr` out, and the caller holds a reference to it.
+    #[track_caller]
+    pub(crate) unsafe fn hold(attr: *const bindings::ib_gid_attr) -> Result<Self> {
+        // SAFETY: By the safety requirements.
+        Self::new(unsafe { CoreAttr::from_ptr(attr) })
+    }
+
+    fn record(&self) -> &Record {
+        // SAFETY: By the type invariants.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// Pins the same entry again, even if it is stale. C: `rdma_hold_gid_attr`.
+    ///
+    /// Fails with `ENODEV` once the device is being removed, and with `ENOMEM`.
+    #[track_caller]
+    pub fn try_clone(&self) -> Result<Self> {
+        Self::new(&self.record().attr)
+    }
+
+    /// Returns the `const struct ib_gid_attr *`, which is ib_core's own.
+    pub fn as_raw(&self) -> *const c_void {
+        self.as_ptr().cast()
+    }
+
+    pub(crate) fn as_ptr(&self) -> *const bindings::ib_gid_attr {
+        self.record().attr.as_ptr()
+    }
+
+    /// Returns the GID. C: `attr->gid`.
+    pub fn gid(&self) -> Gid {
+        self.record().attr.key().gid
+    }
+
+    /// Returns its type. C: `attr->gid_type`.
+    pub fn gid_type(&self) -> GidType {
+        self.record().attr.gid_type()
+    }
+
+    /// Returns its device. C: `attr->device`.
+    pub fn device(&self) -> &DeviceRef {
+        &self.record().device
+    }
+
+    /// Returns its port. C: `attr->port_num`.
+    pub fn port(&self) -> u32 {
+        self.record().attr.port()
+    }
+
+    /// Returns its slot. C: `attr->index`.
+    pub fn index(&self) -> u32 {
+        self.record().attr.index()
+    }
+
+    /// Tells whether the entry has left the table, or the device is being removed.
+    pub fn is_stale(&self) -> bool {
+        self.record().is_stale()
+    }
+
+    /// Returns its VLAN and MAC, or `ENODEV` if it is deleted or has no netdev.
+    ///
+    /// C: `rdma_read_gid_l2_fields`.
+    pub fn l2_fields(&self) -> Result<L2Fields> {
+        self.record().attr.l2_fields()
+    }
+
+    /// Returns what the driver's `add_gid` stored, or null. C: `rdma_read_gid_hw_context`.
+    pub fn hw_context(&self) -> *mut c_void {
+        // SAFETY: The record holds a reference.
+        unsafe { bindings::rdma_read_gid_hw_context(self.as_ptr()) }
+    }
+}
+
+impl Drop for PinnedGid {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariants.
+        let record = unsafe { PINS.lock().remove(self.record()) };
+        drop(record);
+    }
+}
+
+/// A description of one pin.
+pub(crate) struct Holder {
+    pub(crate) device: Name<64>,
+    pub(crate) device_index: u32,
+    pub(crate) port: u32,
+    pub(crate) index: u32,
+    pub(crate) gid: Gid,
+    pub(crate) stale: bool,
+    pub(crate) age: Delta,
+    pub(crate) file: Name<FILE_LEN>,
+    pub(crate) line: u32,
+}
+
+/// Describes the live pins, oldest first. Sleeps.
+pub(crate) fn holders() -> Result<KVVec<Holder>> {
+    let count = PINS.lock().iter().count();
+    let mut holders = KVVec::with_capacity(count, GFP_KERNEL)?;
+    // Any beyond the count were taken after this call began.
+    for record in PINS.lock().iter().take(count) {
+        holders.push_within_capacity(Holder {
+            device: record.device.name(),
+            device_index: record.device.index(),
+            port: record.attr.port(),
+            index: record.attr.index(),
+            gid: record.attr.key().gid,
+            stale: record.is_stale(),
+            age: record.since.elapsed(),
+            file: record.file,
+            line: record.line,
+        })?;
+    }
+    Ok(holders)
+}
+
+/// # Safety
+///
+/// Call once, before the first pin.
+pub(super) unsafe fn start() {
+    // SAFETY: By the safety requirements.
+    unsafe { PINS.init() };
+}
+
+/// Releases the pins that consumers leaked, so that their devices can be removed.
+///
+/// # Safety
+///
+/// No [`PinnedGid`] is used or dropped afterwards.
+pub(super) unsafe fn release_forgotten() {
+    let forgotten = core::mem::replace(&mut *PINS.lock(), List::new());
+    drop(forgotten);
+}
