@@ -15,6 +15,9 @@
 
 #include <rdma_cm_rs.h>
 
+/* Exported by ib_core, but declared only in its private header. */
+void rdma_restrack_set_name(struct rdma_restrack_entry *res, const char *caller);
+
 /* Macros that bindgen cannot evaluate. The prefix is dropped in Rust. */
 const unsigned int RDMA_RS_CONST_IFF_UP = IFF_UP;
 const u32 RDMA_RS_CONST_IFA_F_TENTATIVE = IFA_F_TENTATIVE;

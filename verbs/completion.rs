@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a queue pair reports.
+
+use crate::{
+    ah_attr::{
+        AhAttr,
+        Origin, //
+    },
+    device::Device,
+    sys::bindings, //
+};
+use kernel::prelude::*;
+
+/// Defines an enum with a variant for each listed C value and `Other` for the rest.
+macro_rules! c_enum {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $raw:ident,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+            /// Any other value.
+            Other(u32),
+        }
+
+        impl $name {
+            pub(crate) fn from_raw(raw: u32) -> Self {
+                match raw {
+                    $(bindings::$raw => Self::$variant,)*
+                    other => Self::Other(other),
+                }
+            }
+        }
+    };
+}
+pub(super) use c_enum;
+
+c_enum! {
+    /// How a work request ended, as `enum ib_wc_status`.
+    Status {
+        /// It was carried out.
+        Success = ib_wc_status_IB_WC_SUCCESS,
+        /// The queue pair was closed or had failed. This is how buffers return at teardown.
+        Flushed = ib_wc_status_IB_WC_WR_FLUSH_ERR,
+        /// The message did not fit the buffer, or was too long to send.
+        LocalLength = ib_wc_status_IB_WC_LOC_LEN_ERR,
+        /// The queue pair could not carry it out.
+        LocalOperation = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
+        /// The device could not reach the buffer.
+        LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
+        /// The peer found it invalid, for instance too long for its buffer.
+        RemoteInvalidRequest = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
+        /// The peer refused the access.
+        RemoteAccess = ib_wc_status_IB_WC_REM_ACCESS_ERR,
+        /// The peer failed to carry it out.
+        RemoteOperation = ib_wc_status_IB_WC_REM_OP_ERR,
+        /// The peer did not answer.
+        RetryExceeded = ib_wc_status_IB_WC_RETRY_EXC_ERR,
+        /// The peer had no receive posted.
+        RnrRetryExceeded = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
+    }
+}
+
+c_enum! {
+    /// An asynchronous event of a queue pair, as `enum ib_event_type`.
+    QpEvent {
+        /// The queue pair has failed.
+        Fatal = ib_event_type_IB_EVENT_QP_FATAL,
+        /// The peer sent an invalid request.
+        RequestError = ib_event_type_IB_EVENT_QP_REQ_ERR,
+        /// The peer attempted an access that it may not make.
+        AccessError = ib_event_type_IB_EVENT_QP_ACCESS_ERR,
+        /// A message arrived before the connection was established: the cue for `rdma_notify`.
+        CommunicationEstablished = ib_event_type_IB_EVENT_COMM_EST,
+        /// The send queue has drained.
+        SendQueueDrained = ib_event_type_IB_EVENT_SQ_DRAINED,
+        /// The connection has moved to its alternate path.
+        PathMigrated = ib_event_type_IB_EVENT_PATH_MIG,
+        /// The connection could not move to its alternate path.
+        PathMigrationError = ib_event_type_IB_EVENT_PATH_MIG_ERR,
+    }
+}
+
+/// The outcome of a work request, as `struct ib_wc`.
+///
+/// This is a copy that may be kept. Its methods work in any context.
+#[derive(Clone, Copy)]
+pub struct Completion {
+    status: Status,
+    vendor_error: u32,
+    byte_len: u32,
+    immediate: Option<u32>,
+    datagram: Option<(u32, Origin)>,
+}
+
+impl Completion {
+    /// Reads those fields of `wc` that are defined for its kind of request.
+    pub(super) fn from_raw(wc: &bindings::ib_wc, is_recv: bool, is_datagram: bool) -> Self {
+        let status = Status::from_raw(wc.status);
+        let mut this = Self {
+            status,
+            vendor_error: 0,
+            byte_len: 0,
+            immediate: None,
+            datagram: None,
+        };
+        if status != Status::Success {
+            this.vendor_error = wc.vendor_err;
+        } else if is_recv {
+            this.byte_len = wc.byte_len;
+            if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
+                // SAFETY: The flag names the active member.
+                this.immediate = Some(u32::from_be(unsafe { wc.ex.imm_data }));
+            }
+            this.datagram = is_datagram.then(|| (wc.src_qp, Origin::from_raw(wc)));
+        }
+        this
+    }
+
+    /// Returns `status`.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// Returns whether the status is [`Status::Success`].
+    pub fn is_ok(&self) -> bool {
+        self.status == Status::Success
+    }
+
+    /// Returns the device's own code for a failure, `vendor_err`.
+    pub fn vendor_error(&self) -> u32 {
+        self.vendor_error
+    }
+
+    /// Returns how many bytes were received, `byte_len`, and 0 for a send or a failure.
+    ///
+    /// For a datagram this includes [`NETWORK_HEADER_LEN`] bytes before the payload.
+    ///
+    /// [`NETWORK_HEADER_LEN`]: crate::ah_attr::NETWORK_HEADER_LEN
+    pub fn byte_len(&self) -> usize {
+        self.byte_len as usize
+    }
+
+    /// Returns the number that came with a received message, `imm_data`, in host byte order.
+    pub fn immediate(&self) -> Option<u32> {
+        self.immediate
+    }
+
+    /// Returns the queue pair that sent a received datagram, `src_qp`.
+    pub fn source_qp(&self) -> Option<u32> {
+        self.datagram.map(|(qp_num, _)| qp_num)
+    }
+}
+
+impl AhAttr {
+    /// Returns attributes that reach the sender of a datagram, as `ib_init_ah_attr_from_wc` does.
+    ///
+    /// `received` is the receive buffer, from its start. Over IPv4 the traffic class is the
+    /// datagram's TOS byte, where ib_core reads undefined bytes.
+    ///
+    /// Sleeps. Fails with `EINVAL` if `completion` is not a received datagram's or `received` is
+    /// too short, with `ENOENT` if the datagram was not sent to a GID of the port (as with
+    /// multicast), and as [`Self::resolve`] does.
+    #[track_caller]
+    pub fn from_completion(
+        device: &Device,
+        port: u32,
+        completion: &Completion,
+        received: &[u8],
+    ) -> Result<Self> {
+        let (_, origin) = completion.datagram.as_ref().ok_or(EINVAL)?;
+        Self::reply(device, port, origin, received)
+    }
+}
