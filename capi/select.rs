@@ -117,9 +117,9 @@ unsafe extern "C" fn rdma_rs_select_gid(
         Some(constraints) => unsafe { selector(device, constraints) },
         None => Ok(Selector::new(device)),
     };
-    // SAFETY: It asks for what `rdma_get_gid_attr` needs.
     let result = selector
         .map_err(SelectError::from)
+        // SAFETY: It asks for what `rdma_get_gid_attr` needs.
         .and_then(|it| unsafe { select(device, &it) });
     result.map(CoreRef::into_raw).unwrap_or_else(|error| {
         if let Some(why) = reason_of(error).filter(|_| !reason.is_null()) {

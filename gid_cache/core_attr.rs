@@ -129,8 +129,8 @@ impl CoreRef<'_> {
     #[inline(always)]
     unsafe fn adopt(attr: *const bindings::ib_gid_attr) -> Result<Self> {
         let attr = from_err_ptr(attr.cast_mut())?;
-        // SAFETY: By the safety requirements it is not null.
         Ok(Self(
+            // SAFETY: By the safety requirements it is not null.
             unsafe { NonNull::new_unchecked(attr.cast()) },
             PhantomData,
         ))
