@@ -58,9 +58,6 @@
 //! }
 //! ```
 
-// Until the connection manager uses its loans.
-#![allow(dead_code, unused_imports)]
-
 mod ah;
 mod buffer;
 mod completion;

@@ -1,3 +1,97 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The C entry points of the connection manager.
+//! The connection manager's entry points.
+
+use super::stats::{
+    self,
+    Call, //
+};
+use crate::{
+    cm::{
+        IdRef,
+        RejectReason, //
+    },
+    sys::bindings::{
+        ib_gid,
+        rdma_cm_event,
+        rdma_cm_id, //
+    },
+};
+use kernel::{
+    error::from_result,
+    prelude::*, //
+};
+
+/// # Safety
+///
+/// As for `rdma_reject`: the caller owns `id`, and `data` is null or has `len` bytes.
+#[no_mangle]
+unsafe extern "C" fn rdma_rs_reject(
+    id: *mut rdma_cm_id,
+    data: *const c_void,
+    len: u8,
+    reason: u8,
+) -> c_int {
+    stats::count(Call::Reject);
+    // SAFETY: By the safety requirements.
+    let id = unsafe { IdRef::from_raw(id.cast()) };
+    let data = if data.is_null() {
+        &[]
+    } else {
+        // SAFETY: By the safety requirements.
+        unsafe { core::slice::from_raw_parts(data.cast(), len.into()) }
+    };
+    // SAFETY: `rdma_reject` asks the same of its caller.
+    from_result(|| unsafe { id.reject(data, RejectReason(reason)) }.map(|()| 0))
+}
+check_signature!(rdma_rs_reject);
+
+/// # Safety
+///
+/// As for `rdma_read_gids`: the caller owns `id`, and each output is null or writable.
+#[no_mangle]
+unsafe extern "C" fn rdma_rs_read_gids(id: *mut rdma_cm_id, sgid: *mut ib_gid, dgid: *mut ib_gid) {
+    stats::count(Call::ReadGids);
+    // SAFETY: By the safety requirements.
+    let (source, destination) = unsafe { IdRef::from_raw(id.cast()) }.each_gid();
+    for (gid, out) in [(source, sgid), (destination, dgid)] {
+        if let (Some(gid), false) = (gid, out.is_null()) {
+            // SAFETY: By the safety requirements. RDS passes byte arrays, which may be unaligned.
+            unsafe { out.write_unaligned(gid.to_raw()) };
+        }
+    }
+}
+check_signature!(rdma_rs_read_gids);
+
+/// # Safety
+///
+/// As for `rdma_reject_msg`: the caller owns `id`.
+#[no_mangle]
+unsafe extern "C" fn rdma_rs_reject_msg(id: *mut rdma_cm_id, reason: c_int) -> *const c_char {
+    stats::count(Call::RejectMsg);
+    // SAFETY: By the safety requirements.
+    let id = unsafe { IdRef::from_raw(id.cast()) };
+    id.reject_name(reason).as_char_ptr()
+}
+check_signature!(rdma_rs_reject_msg);
+
+/// # Safety
+///
+/// As for `rdma_consumer_reject_data`: the caller owns `id`, `event` is valid, and `len` writable.
+#[no_mangle]
+unsafe extern "C" fn rdma_rs_consumer_reject_data(
+    id: *mut rdma_cm_id,
+    event: *mut rdma_cm_event,
+    len: *mut u8,
+) -> *const c_void {
+    stats::count(Call::ConsumerRejectData);
+    // SAFETY: By the safety requirements.
+    let id = unsafe { IdRef::from_raw(id.cast()) };
+    // SAFETY: By the safety requirements.
+    let found = id.consumer_reject_data(unsafe { &*event });
+    let (data, length) = found.unwrap_or((core::ptr::null(), 0));
+    // SAFETY: By the safety requirements.
+    unsafe { len.write(length) };
+    data
+}
+check_signature!(rdma_rs_consumer_reject_data);

@@ -30,3 +30,4 @@ const size_t RDMA_RS_CONST_NETDEV_IFINDEX = offsetof(struct net_device, ifindex)
 const size_t RDMA_RS_CONST_NETDEV_NAME = offsetof(struct net_device, name);
 static_assert(sizeof_field(struct net_device, flags) == sizeof(unsigned int));
 static_assert(sizeof_field(struct net_device, name) == 16);
+const u16 RDMA_RS_CONST_ARPHRD_INFINIBAND = ARPHRD_INFINIBAND;

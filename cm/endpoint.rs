@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A new id: its options, binding, and address and route resolution.
+
+use core::net::SocketAddr;
+
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    task::might_sleep,
+    time::{
+        Delta,
+        Msecs, //
+    },
+    ModuleMetadata,
+};
+
+use super::{
+    addr::SockAddr,
+    dispatch::Handler,
+    id::{
+        deref_to_id,
+        Owner, //
+    },
+    shared::{
+        millis,
+        Mailbox,
+        Shared,
+        Stage,
+        TieFn, //
+    },
+    upcall::upcall,
+    RouteResolved,
+};
+use crate::{
+    net::Namespace,
+    sys::{
+        bindings,
+        owner::Tie, //
+    },
+    verbs::QpType,
+};
+
+/// How much longer than rdma_cm to wait for a resolution, so that its own error is the one seen.
+const GRACE: Msecs = 1000;
+
+/// A kind of device: `enum rdma_node_type`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeType {
+    /// InfiniBand or RoCE: `RDMA_NODE_IB_CA`.
+    ChannelAdapter,
+    /// iWARP: `RDMA_NODE_RNIC`.
+    Rnic,
+}
+
+/// An id without an address.
+///
+/// Dropping this or a later state closes the id, in any context. So does a failed step.
+pub struct Endpoint(Owner);
+deref_to_id!(Endpoint, 0);
+
+impl Endpoint {
+    /// Creates an id in the initial network namespace: `rdma_create_id`. Sleeps.
+    ///
+    /// `M` is the caller's module. `rdma resource` shows its name, and the id closes if it unloads.
+    /// RC uses the TCP port space. UD uses the UDP one, and passes over iWARP devices.
+    pub fn new<M: ModuleMetadata + 'static>(qp_type: QpType) -> Result<Self> {
+        Self::new_in::<M>(qp_type, Namespace::initial())
+    }
+
+    /// As [`Self::new`], in `namespace`, which the id keeps alive. Sleeps.
+    pub fn new_in<M: ModuleMetadata + 'static>(
+        qp_type: QpType,
+        namespace: &Namespace,
+    ) -> Result<Self> {
+        Self::create(qp_type, namespace, M::NAME, Tie::new::<M>)
+    }
+
+    // Not inlined, so that the id gets this module's own `upcall`.
+    #[inline(never)]
+    fn create(
+        qp_type: QpType,
+        namespace: &Namespace,
+        name: &'static CStr,
+        tie: TieFn,
+    ) -> Result<Self> {
+        might_sleep();
+        let port_space = match qp_type {
+            QpType::Rc => bindings::rdma_ucm_port_space_RDMA_PS_TCP,
+            QpType::Ud => bindings::rdma_ucm_port_space_RDMA_PS_UDP,
+        };
+        let shared = Shared::new(tie)?;
+        // SAFETY: The namespace is valid. rdma_cm keeps `name`, and the tie destroys the id before
+        // the module that holds the name is freed. A new id gets no event.
+        let id = from_err_ptr(unsafe {
+            bindings::__rdma_create_kernel_id(
+                namespace.as_ptr(),
+                Some(upcall),
+                core::ptr::null_mut(),
+                port_space,
+                qp_type.to_raw(),
+                name.as_char_ptr(),
+            )
+        })?;
+        // SAFETY: Both are new, and an id without an address gets no event.
+        if let Err(error) = unsafe { shared.adopt(id) } {
+            // SAFETY: The id is valid, and nothing else knows it.
+            unsafe { bindings::rdma_destroy_id(id) };
+            return Err(error);
+        }
+        let endpoint = Self(Owner::new(shared));
+        if qp_type == QpType::Ud {
+            // On iWARP, rdma_cm would listen on a TCP port and hand out RC requests.
+            endpoint.restrict_node_type(NodeType::ChannelAdapter)?;
+        }
+        Ok(endpoint)
+    }
+
+    /// Keeps the id to one kind of device: `rdma_restrict_node_type`. Sleeps.
+    ///
+    /// iWARP for a UD id is `EINVAL`.
+    pub fn restrict_node_type(&self, node_type: NodeType) -> Result {
+        let node_type = match node_type {
+            NodeType::ChannelAdapter => bindings::RDMA_NODE_IB_CA,
+            NodeType::Rnic if self.is_datagram()? => return Err(EINVAL),
+            NodeType::Rnic => bindings::RDMA_NODE_RNIC,
+        };
+        let id = self.0.shared().lock()?;
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_restrict_node_type(id.as_ptr(), node_type as u8) })
+    }
+
+    /// Lets ids that do not listen share a local address: `rdma_set_reuseaddr`. Sleeps.
+    pub fn set_reuse_addr(&self, reuse: bool) -> Result {
+        let id = self.0.shared().lock()?;
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_set_reuseaddr(id.as_ptr(), reuse.into()) })
+    }
+
+    /// Sets whether a listener takes only its own address family: `rdma_set_afonly`. Sleeps.
+    ///
+    /// The default is true for IPv4, and `net.ipv6.bindv6only` for IPv6.
+    pub fn set_af_only(&self, only: bool) -> Result {
+        let id = self.0.shared().lock()?;
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_set_afonly(id.as_ptr(), only.into()) })
+    }
+
+    /// Binds the id: `rdma_bind_addr`. Sleeps.
+    ///
+    /// Port 0 picks a free port. Any address but a wildcard also binds the id to its device.
+    pub fn bind(self, addr: SocketAddr) -> Result<Bound> {
+        let mut addr = SockAddr::new(addr);
+        let id = self.0.shared().lock()?.fence();
+        // SAFETY: The id and the address are valid.
+        to_result(unsafe { bindings::rdma_bind_addr(id.as_ptr(), addr.as_mut_ptr()) })?;
+        drop(id);
+        Ok(Bound(self.0))
+    }
+
+    /// Finds the device and the next hop for `dst`, and waits for it: `rdma_resolve_addr`. Sleeps.
+    ///
+    /// Without `src` the routing table chooses the source. A signal gives `EINTR`.
+    pub fn resolve_addr(
+        self,
+        src: Option<SocketAddr>,
+        dst: SocketAddr,
+        timeout: Delta,
+    ) -> Result<AddrResolved> {
+        let timeout = millis(timeout)?;
+        start_resolving(self.0.shared(), src, dst, timeout)?;
+        reach(&self.0, Stage::AddrResolved, timeout)?;
+        Ok(AddrResolved(self.0))
+    }
+
+    /// Resolves the address and then the route without waiting for either. Sleeps.
+    ///
+    /// `timeout` applies to each step. Unless this returns an error, `then` is called exactly once,
+    /// in the context of a [`ConnectionHandler`](super::ConnectionHandler). To cancel, close a
+    /// clone of the [`Id`](super::Id).
+    pub fn resolve_then<F>(
+        self,
+        src: Option<SocketAddr>,
+        dst: SocketAddr,
+        timeout: Delta,
+        then: F,
+    ) -> Result
+    where
+        F: FnOnce(Result<RouteResolved>) + Send + 'static,
+    {
+        let timeout = millis(timeout)?;
+        let then = KBox::new(Some(then), GFP_KERNEL)?;
+        let shared = self.0.shared().clone();
+        shared.mailbox.lock().route_timeout = Some(timeout);
+        start_resolving(&shared, src, dst, timeout)?;
+        shared.install(Tie::new::<F>, Handler::Resolve(then, self.0))
+    }
+}
+
+fn start_resolving(
+    shared: &Shared,
+    src: Option<SocketAddr>,
+    dst: SocketAddr,
+    timeout: Msecs,
+) -> Result {
+    if src.is_some_and(|src| src.is_ipv4() != dst.is_ipv4()) {
+        return Err(EINVAL);
+    }
+    let (mut src, mut dst) = (src.map(SockAddr::new), SockAddr::new(dst));
+    let src = src
+        .as_mut()
+        .map_or(core::ptr::null_mut(), SockAddr::as_mut_ptr);
+    // The fence keeps a device removal from falling between the bind and the query, where rdma_cm
+    // would warn, or miss the query when it cancels.
+    let id = shared.lock()?.fence();
+    shared.mailbox.lock().stage = Stage::Resolving;
+    // SAFETY: The id and the addresses are valid. This is the id's first query, so the call does
+    // not wait for an earlier one's handler.
+    to_result(unsafe {
+        bindings::rdma_resolve_addr(id.as_ptr(), src, dst.as_mut_ptr(), timeout as c_ulong)
+    })
+}
+
+fn reach(owner: &Owner, stage: Stage, timeout: Msecs) -> Result {
+    let reached = |mailbox: &mut Mailbox| (mailbox.stage >= stage).then_some(());
+    Ok(owner
+        .shared()
+        .wait(timeout.saturating_add(GRACE), reached)?)
+}
+
+/// An id with a local address, ready to listen or to join a multicast group.
+pub struct Bound(pub(super) Owner);
+deref_to_id!(Bound, 0);
+
+/// An id that has a device, a destination and both GIDs: `RDMA_CM_EVENT_ADDR_RESOLVED`.
+pub struct AddrResolved(Owner);
+deref_to_id!(AddrResolved, 0);
+
+impl AddrResolved {
+    /// Finds the path, and waits for it: `rdma_resolve_route`. Sleeps.
+    ///
+    /// A signal gives `EINTR`.
+    pub fn resolve_route(self, timeout: Delta) -> Result<RouteResolved> {
+        let timeout = millis(timeout)?;
+        let id = self.0.shared().lock()?.fence();
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_resolve_route(id.as_ptr(), timeout as c_ulong) })?;
+        drop(id);
+        reach(&self.0, Stage::Routed, timeout)?;
+        Ok(RouteResolved(self.0))
+    }
+}

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The transport logic on a `struct rdma_cm_id`, whoever owns it.
+
+use core::net::SocketAddr;
+
+use kernel::{
+    error::to_result,
+    prelude::*,
+    types::Opaque, //
+};
+
+use super::{
+    addr::SockAddr,
+    data,
+    reject::{
+        status_name,
+        RejectReason,
+        RejectionKind, //
+    },
+    wire::{
+        Message,
+        Wire, //
+    },
+};
+use crate::{
+    ah_attr::Path,
+    device::{
+        Device,
+        Transport, //
+    },
+    gid_cache::Gid,
+    sys::{
+        bindings,
+        trace,
+        Name, //
+    },
+};
+
+/// The two GIDs of a connection, as `rdma_read_gids` gives them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GidPair {
+    /// The GID of this end.
+    pub sgid: Gid,
+    /// The GID of the peer.
+    pub dgid: Gid,
+}
+
+/// A borrowed `struct rdma_cm_id`, for an id that C code owns.
+///
+/// Its public methods work in any context.
+///
+/// # Invariants
+///
+/// The id is valid, and its device, port and IP addresses do not change. Its link-layer addresses
+/// and its path record are not read while a query may write them.
+#[repr(transparent)]
+pub struct IdRef(Opaque<bindings::rdma_cm_id>);
+
+impl IdRef {
+    /// Borrows a `struct rdma_cm_id`.
+    ///
+    /// # Safety
+    ///
+    /// For `'a`, `ptr` is a valid id that no call or event changes, as inside its event handler.
+    /// [`Self::gids`] is not called while its address is being resolved, nor [`Self::path`] while
+    /// its route is.
+    pub unsafe fn from_raw<'a>(ptr: *mut c_void) -> &'a Self {
+        // SAFETY: `Self` is transparent, and the caller vouches for the invariants.
+        unsafe { &*ptr.cast() }
+    }
+
+    /// Returns the `struct rdma_cm_id *`.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.as_ptr().cast()
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+        self.0.get()
+    }
+
+    /// Returns `id->device`, or `None` while the id is not bound to one.
+    pub fn device(&self) -> Option<&Device> {
+        // SAFETY: By the invariants the id is valid and its device does not change.
+        let device = unsafe { (*self.as_ptr()).device };
+        // SAFETY: rdma_cm holds up the removal of a device until its ids are destroyed.
+        (!device.is_null()).then(|| unsafe { Device::from_ptr(device) })
+    }
+
+    /// Returns `id->port_num`, or `None` while the id is not bound to a device.
+    pub fn port(&self) -> Option<u32> {
+        // SAFETY: By the invariants the id is valid and its port does not change.
+        self.device().map(|_| unsafe { (*self.as_ptr()).port_num })
+    }
+
+    /// Returns `route.addr.src_addr`, if it is an IP address.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        // SAFETY: By the invariants the id is valid and the address does not change.
+        SockAddr::read(unsafe { &(*self.as_ptr()).route.addr.src_addr })
+    }
+
+    /// Returns `route.addr.dst_addr`, if it is the IP address of a peer.
+    pub fn peer_addr(&self) -> Option<SocketAddr> {
+        // Binding fills in the family alone.
+        self.dst_addr()
+            .filter(|addr| addr.port() != 0 || !addr.ip().is_unspecified())
+    }
+
+    fn dst_addr(&self) -> Option<SocketAddr> {
+        // SAFETY: By the invariants the id is valid and the address does not change.
+        SockAddr::read(unsafe { &(*self.as_ptr()).route.addr.dst_addr })
+    }
+
+    /// Returns the connection's GIDs, or `None` while the id is unbound: `rdma_read_gids`.
+    ///
+    /// New code should read [`Self::path`].
+    pub fn gids(&self) -> Option<GidPair> {
+        let (sgid, dgid) = self.each_gid();
+        Some(GidPair {
+            sgid: sgid?,
+            dgid: dgid?,
+        })
+    }
+
+    /// Returns the source and the destination GID, each if the id has it.
+    pub(crate) fn each_gid(&self) -> (Option<Gid>, Option<Gid>) {
+        match self.transport() {
+            None => (None, None),
+            // The link-layer addresses of a RoCE id are MACs, and its GIDs are its IP addresses.
+            Some(Transport::Roce) => {
+                let gid = |addr: SocketAddr| Gid::from(addr.ip());
+                (self.local_addr().map(gid), self.dst_addr().map(gid))
+            }
+            // An IPoIB address has flags and a QP number before the GID. An iWARP GID is the MAC,
+            // padded with zeros.
+            Some(_) => {
+                // SAFETY: By the invariants the id is valid and no query is writing these.
+                let link = unsafe { &(*self.as_ptr()).route.addr.dev_addr };
+                let ipoib = link.dev_type == bindings::ARPHRD_INFINIBAND;
+                let gid = |bytes: &[u8]| {
+                    let bytes = bytes.get(if ipoib { 4 } else { 0 }..)?;
+                    bytes.first_chunk().copied().map(Gid::from_bytes)
+                };
+                (gid(&link.src_dev_addr), gid(&link.dst_dev_addr))
+            }
+        }
+    }
+
+    /// Returns a copy of `route.path_rec`, the primary path.
+    ///
+    /// There is none before the route is resolved, for a UD request, or on iWARP.
+    pub fn path(&self) -> Option<Path> {
+        // SAFETY: By the invariants the id is valid and no query is writing the field.
+        let record = unsafe { (*self.as_ptr()).route.path_rec };
+        // SAFETY: The record is null, or the id owns it and no longer changes it.
+        unsafe { record.as_ref() }.map(Path::from_raw)
+    }
+
+    /// Returns ib_core's source entry, which the id holds, or null.
+    pub(super) fn sgid_attr(&self) -> *const bindings::ib_gid_attr {
+        // SAFETY: By the invariants the id is valid. The field is set together with the device.
+        unsafe { (*self.as_ptr()).route.addr.dev_addr.sgid_attr }
+    }
+
+    fn transport(&self) -> Option<Transport> {
+        self.device()?.transport(self.port()?).ok()
+    }
+
+    pub(super) fn is_datagram(&self) -> bool {
+        // SAFETY: By the invariants the id is valid, and its type is set at creation.
+        unsafe { (*self.as_ptr()).qp_type == bindings::ib_qp_type_IB_QPT_UD }
+    }
+
+    /// Returns the connection protocol, or `None` if the id is unbound or its port has none.
+    pub(super) fn wire(&self) -> Option<Wire> {
+        match self.transport()? {
+            Transport::InfiniBand | Transport::Roce if self.is_datagram() => Some(Wire::Sidr),
+            Transport::InfiniBand | Transport::Roce => Some(Wire::IbCm),
+            Transport::Iwarp => Some(Wire::Mpa),
+            _ => None,
+        }
+    }
+
+    /// Returns the length of `data`, or `EINVAL` if `message` cannot carry it on this id.
+    pub(super) fn check(&self, message: Message, data: &[u8]) -> Result<u8> {
+        self.wire().ok_or(EINVAL)?.check(message, data)
+    }
+
+    /// Names the status of a reject.
+    pub(crate) fn reject_name(&self, status: c_int) -> &'static CStr {
+        self.wire()
+            .map_or(c"unrecognized transport", |wire| status_name(wire, status))
+    }
+
+    /// Returns the address and length of the private data of `event`, if a consumer rejected.
+    pub(crate) fn consumer_reject_data(
+        &self,
+        event: &bindings::rdma_cm_event,
+    ) -> Option<(*const c_void, u8)> {
+        let unreachable = event.event == bindings::rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE;
+        let wire = match self.wire()? {
+            // No other event has a SIDR status.
+            Wire::Sidr if !unreachable => Wire::IbCm,
+            wire => wire,
+        };
+        let (data, len) = data::location(event);
+        (RejectionKind::of(wire, event.status, len.into()) == RejectionKind::Consumer)
+            .then_some((data, len))
+    }
+
+    /// Rejects a request or a response. May sleep. Too much data sends nothing.
+    ///
+    /// # Safety
+    ///
+    /// No other call on the id runs, and it is not an iWARP id in the middle of a connect or an
+    /// accept: iw_cm would forget that, and hit a `BUG()` when the id is destroyed.
+    pub(crate) unsafe fn reject(&self, data: &[u8], reason: RejectReason) -> Result {
+        let len = self.check(Message::Reject, data)?;
+        // SAFETY: The id is valid and bound, `data` has `len` bytes, and the caller vouches for
+        // the state.
+        let status =
+            unsafe { bindings::rdma_reject(self.as_ptr(), data.as_ptr().cast(), len, reason.0) };
+        let name = self.device().map(Device::name);
+        trace::reject_sent(
+            name.as_ref().map(Name::as_cstr),
+            self.port().unwrap_or(0),
+            reason.0,
+            len,
+            status,
+        );
+        to_result(status)
+    }
+}

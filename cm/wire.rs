@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What each connection protocol can carry.
+
+use kernel::prelude::*;
+
+use crate::sys::bindings;
+
+/// The protocol that sets up an id's connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wire {
+    /// The IB CM's REQ, REP and REJ: RC on InfiniBand and RoCE.
+    IbCm,
+    /// The IB CM's service ID resolution: UD on InfiniBand and RoCE.
+    Sidr,
+    /// MPA: RC on iWARP.
+    Mpa,
+}
+
+/// A set-up message with private data.
+#[derive(Clone, Copy)]
+pub(super) enum Message {
+    Connect,
+    Accept,
+    Reject,
+}
+
+/// rdma_cm starts the private data of an IB CM request with both IP addresses.
+const ADDRESS_HEADER: u32 = 36;
+
+/// siw adds the four bytes of MPA v2 to the length in a `u8`. Beyond this the sum wraps: the call
+/// succeeds and the peer gets a broken message.
+const MPA_PRIVATE_DATA: u32 = 251;
+
+impl Wire {
+    /// Returns the length of `data`, or `EINVAL` if `message` cannot deliver that much.
+    pub(super) fn check(self, message: Message, data: &[u8]) -> Result<u8> {
+        let most = match (self, message) {
+            (Self::IbCm, Message::Connect) => {
+                bindings::ib_cm_data_size_IB_CM_REQ_PRIVATE_DATA_SIZE - ADDRESS_HEADER
+            }
+            (Self::IbCm, Message::Accept) => bindings::ib_cm_data_size_IB_CM_REP_PRIVATE_DATA_SIZE,
+            (Self::IbCm, Message::Reject) => bindings::ib_cm_data_size_IB_CM_REJ_PRIVATE_DATA_SIZE,
+            (Self::Sidr, Message::Connect) => {
+                bindings::ib_cm_data_size_IB_CM_SIDR_REQ_PRIVATE_DATA_SIZE - ADDRESS_HEADER
+            }
+            (Self::Sidr, _) => bindings::ib_cm_data_size_IB_CM_SIDR_REP_PRIVATE_DATA_SIZE,
+            (Self::Mpa, _) => MPA_PRIVATE_DATA,
+        };
+        u8::try_from(data.len())
+            .ok()
+            .filter(|&len| u32::from(len) <= most)
+            .ok_or(EINVAL)
+    }
+}
