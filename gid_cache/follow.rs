@@ -94,9 +94,13 @@ impl State {
         self.scan(|port| port.is_silent().then_some(Cause::Doubt));
     }
 
-    fn entries<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = (&'g Port, &'g GidAttr)> {
-        let of = move |port: &'g Port| port.table.iter(guard).map(move |entry| (port, entry));
-        self.ports.iter().flat_map(move |port| of(port))
+    fn for_each_entry(&self, mut visit: impl FnMut(&Device, &GidAttr, &Guard)) {
+        for port in self.ports.iter() {
+            let guard = rcu::read_lock();
+            for entry in port.table.iter(&guard) {
+                visit(port.device(), entry, &guard);
+            }
+        }
     }
 }
 
@@ -258,11 +262,13 @@ pub(super) fn update(device: &Device, changed: Option<u32>) {
 fn with_entries(then: impl FnOnce(&mut Journal) -> Result) -> Result<KVVec<ARef<GidAttr>>> {
     let mut state = STATE.lock();
     state.scan_silent();
-    let count = state.entries(&rcu::read_lock()).count();
+    let mut count = 0;
+    state.for_each_entry(|_, _, _| count += 1);
     let mut entries = KVVec::with_capacity(count, GFP_KERNEL)?;
-    for (_, entry) in state.entries(&rcu::read_lock()) {
-        entries.push_within_capacity(entry.into())?;
-    }
+    state.for_each_entry(|_, entry, _| {
+        // The room is reserved.
+        let _ = entries.push_within_capacity(entry.into());
+    });
     then(&mut state.journal)?;
     Ok(entries)
 }
@@ -286,15 +292,10 @@ pub(super) fn unlisten(listener: &dyn Listener) {
 }
 
 /// Calls `visit` for every entry of every device. Sleeps.
-pub(crate) fn for_each_entry(mut visit: impl FnMut(&Device, &GidAttr, &Guard)) {
+pub(crate) fn for_each_entry(visit: impl FnMut(&Device, &GidAttr, &Guard)) {
     let mut state = STATE.lock();
     state.scan_silent();
-    for port in state.ports.iter() {
-        let guard = rcu::read_lock();
-        for entry in port.table.iter(&guard) {
-            visit(port.device(), entry, &guard);
-        }
-    }
+    state.for_each_entry(visit);
 }
 
 /// Calls `visit` for every change in the history, oldest first. Sleeps.
