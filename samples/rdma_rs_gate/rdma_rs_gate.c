@@ -16,7 +16,7 @@ static ushort port = 7471;
 module_param(port, ushort, 0444);
 MODULE_PARM_DESC(port, "Port to listen on (default: 7471)");
 
-static struct rdma_cm_id *listener;
+static struct rdma_cm_id *listener4, *listener6;
 
 static int gate_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 {
@@ -24,7 +24,7 @@ static int gate_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 	union ib_gid sgid = {}, dgid = {};
 	int err;
 
-	/* Any other event is the listener's, which gate_exit() destroys. */
+	/* Any other event is a listener's, which gate_exit() destroys. */
 	if (event->event != RDMA_CM_EVENT_CONNECT_REQUEST)
 		return 0;
 
@@ -42,32 +42,49 @@ static int gate_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 	return -ECONNREFUSED;
 }
 
+static struct rdma_cm_id *gate_listen(struct sockaddr *addr)
+{
+	struct rdma_cm_id *id;
+	int err;
+
+	id = rdma_create_id(&init_net, gate_event, NULL, RDMA_PS_TCP, IB_QPT_RC);
+	if (IS_ERR(id))
+		return id;
+
+	/* One listener for each family: siw resets IPv4 peers of an IPv6 one. */
+	err = rdma_set_afonly(id, 1);
+	if (!err)
+		err = rdma_bind_addr(id, addr);
+	if (!err)
+		err = rdma_listen(id, 128);
+	if (err) {
+		pr_err("cannot listen on %pISpc: %pe\n", addr, ERR_PTR(err));
+		rdma_destroy_id(id);
+		return ERR_PTR(err);
+	}
+	return id;
+}
+
 static int __init gate_init(void)
 {
 	struct sockaddr_in6 any6 = { .sin6_family = AF_INET6, .sin6_port = htons(port) };
 	struct sockaddr_in any4 = { .sin_family = AF_INET, .sin_port = htons(port) };
-	struct sockaddr *any = ipv6_mod_enabled() ? (void *)&any6 : (void *)&any4;
-	int err;
 
 	if (!port) {
 		pr_err("port must be between 1 and 65535\n");
 		return -EINVAL;
 	}
 
-	listener = rdma_create_id(&init_net, gate_event, NULL, RDMA_PS_TCP, IB_QPT_RC);
-	if (IS_ERR(listener))
-		return PTR_ERR(listener);
+	listener4 = gate_listen((struct sockaddr *)&any4);
+	if (IS_ERR(listener4))
+		return PTR_ERR(listener4);
 
-	/* Let the IPv6 wildcard take IPv4 requests too. */
-	err = rdma_set_afonly(listener, 0);
-	if (!err)
-		err = rdma_bind_addr(listener, any);
-	if (!err)
-		err = rdma_listen(listener, 128);
-	if (err) {
-		pr_err("cannot listen on port %u: %pe\n", port, ERR_PTR(err));
-		rdma_destroy_id(listener);
-		return err;
+	if (ipv6_mod_enabled()) {
+		listener6 = gate_listen((struct sockaddr *)&any6);
+		if (IS_ERR(listener6)) {
+			rdma_destroy_id(listener4);
+			return PTR_ERR(listener6);
+		}
 	}
 
 	pr_info("listening on port %u\n", port);
@@ -77,7 +94,9 @@ module_init(gate_init);
 
 static void __exit gate_exit(void)
 {
-	rdma_destroy_id(listener);
+	if (listener6)
+		rdma_destroy_id(listener6);
+	rdma_destroy_id(listener4);
 }
 module_exit(gate_exit);
 
