@@ -143,7 +143,8 @@ impl Endpoint {
 
     /// Sets whether a listener takes only its own address family: `rdma_set_afonly`. Sleeps.
     ///
-    /// The default is true for IPv4, and `net.ipv6.bindv6only` for IPv6.
+    /// The default is true for IPv4, and `net.ipv6.bindv6only` for IPv6. siw resets the IPv4
+    /// peers of an IPv6 listener, so a server for both families needs one listener for each.
     pub fn set_af_only(&self, only: bool) -> Result {
         let id = self.0.shared().lock()?;
         // SAFETY: The id is valid.

@@ -70,6 +70,9 @@ pub enum CloseReason {
     /// `RDMA_CM_EVENT_DISCONNECTED`. As an error, `ECONNRESET`.
     Disconnected,
     /// The peer rejected the request or the response. As an error, `ECONNREFUSED`.
+    ///
+    /// On InfiniBand and RoCE this can follow [`Event::Established`], if the server closes before
+    /// its own end is established.
     Rejected(Rejection),
     /// The peer did not answer: `RDMA_CM_EVENT_UNREACHABLE`. As an error, `ETIMEDOUT`.
     Unreachable,

@@ -32,6 +32,7 @@ use super::{
         Stage, //
     },
     wire::Message,
+    CloseReason,
     GidPair,
     IdRef,
     RejectReason, //
@@ -65,8 +66,6 @@ const MAX_TIMER: u8 = 31;
 /// A clone does not keep the id open, so a completion handler can hold one in order to
 /// [`close`](Self::close) it. Cloning and dropping work in any context. Once the id is destroyed
 /// the accessors give `None`, and the other calls the error of its [`CloseReason`].
-///
-/// [`CloseReason`]: super::CloseReason
 #[derive(Clone)]
 pub struct Id(pub(super) Arc<Shared>);
 
@@ -79,6 +78,13 @@ impl Id {
     /// Returns whether the id is closing or closed, for any reason. Any context.
     pub fn is_closed(&self) -> bool {
         self.0.is_closing()
+    }
+
+    /// Returns why the id is closing or closed, or `None` while it is open. Sleeps.
+    pub fn close_reason(&self) -> Option<CloseReason> {
+        might_sleep();
+        self.is_closed()
+            .then(|| self.0.mailbox.lock().close_reason())
     }
 
     /// Waits until the id is destroyed, its QP drained and its handler dropped. Sleeps.

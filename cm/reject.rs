@@ -24,7 +24,9 @@ impl RejectReason {
     pub const NO_QP: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_NO_QP as u8);
     /// `IB_CM_REJ_NO_RESOURCES`, which a full backlog sends.
     pub const NO_RESOURCES: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_NO_RESOURCES as u8);
-    /// `IB_CM_REJ_TIMEOUT`.
+    /// `IB_CM_REJ_TIMEOUT`, which the IB CM sends when a client gives up.
+    ///
+    /// Do not reject a request with it: the client's IB CM cannot match it, and goes on waiting.
     pub const TIMEOUT: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_TIMEOUT as u8);
     /// `IB_CM_REJ_UNSUPPORTED`.
     pub const UNSUPPORTED: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_UNSUPPORTED as u8);

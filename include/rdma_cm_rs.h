@@ -109,7 +109,10 @@ void rdma_rs_read_gids(struct rdma_cm_id *cm_id, union ib_gid *sgid, union ib_gi
 
 const char *rdma_rs_reject_msg(struct rdma_cm_id *id, int reason);
 
-/* Also returns the bytes that an iWARP reject delivers with -ECONNRESET. */
+/*
+ * Also returns the bytes that an iWARP reject delivers with -ECONNRESET, and a
+ * UD reject with RDMA_CM_EVENT_UNREACHABLE.
+ */
 const void *rdma_rs_consumer_reject_data(struct rdma_cm_id *id, struct rdma_cm_event *ev,
 					 u8 *data_len);
 

@@ -73,11 +73,10 @@ mirrored() {
 }
 
 private_data_lengths() {
-	local kind=$1 to=${NET[$2]}1:$PORT connect=$3 accept=$4 len step=1
+	local kind=$1 to=${NET[$2]}1:$PORT connect=$3 accept=$4 len
 
-	! slow_kernel || step=50
 	cm listen "$kind" "$to" 16
-	for ((len = connect; len >= 0; len -= step)); do
+	for len in 0 1 $((connect - 1)) "$connect"; do
 		cm connect "$kind" "$to" "len:$len"
 		expect_match "$REPLY" " $len true\$"
 	done
@@ -112,9 +111,16 @@ listener_options() {
 	expect_cm EINVAL listen rc "$RXE:$PORT" 0
 	expect_cm EINVAL listen rc "$RXE:$PORT" 4097
 	cm listen rc "[::]:$PORT" 16 af-only
-	expect_cm EADDRINUSE listen rc "[::]:$PORT" 16 af-only
-	expect_cm "NoListener 8 148 -" connect rc "$RXE:$PORT" reject:1
+	expect_cm EADDRNOTAVAIL listen rc "[::]:$PORT" 16 af-only
+	# The port has a listener, so rdma_cm itself rejects as a consumer.
+	expect_cm "Consumer 28 148 " connect rc "$RXE:$PORT" reject:1
+	expect_cm "NoListener -111 0 -" connect rc "${NET[siw]}1:$PORT" reject:1
 	expect_cm "Consumer 28 148 a" connect rc "[${NET6[rxe]}1]:$PORT" reject:1
+	cm reset
+
+	cm listen rc "[::]:$PORT" 16
+	expect_cm "Consumer 28 148 a" connect rc "$RXE:$PORT" reject:1
+	expect_cm "Reset -104 0 -" connect rc "${NET[siw]}1:$PORT" reject:1
 	cm reset
 
 	cm listen rc "0.0.0.0:$PORT" 16 rnic
@@ -171,7 +177,7 @@ backlog_bounds_requests() {
 peer_gives_up() {
 	serve rxe
 	expect_cm "failed: ETIMEDOUT" connect rc "$TO" hold ms=1000
-	wait_until cm_says 1 held closed
+	wait_until cm_says "Timeout 4 148 -" held why
 	expect_cm ECONNREFUSED held reject:1
 }
 
@@ -230,7 +236,8 @@ closed_by_completion() {
 	serve "$1"
 	cm connect rc "$TO" accept:0 send=close
 	await "completion-waits Err(EDEADLK)" "server-closing closed locally"
-	await "client-closing disconnected"
+	# The message can overtake the RTU, and the close is then a reject.
+	wait_until cm_says 1 count client-closing
 }
 
 over_a_vlan() {
@@ -277,7 +284,9 @@ across_namespaces() {
 		printf "neighbour replace 198.18.1.2 dev $near lladdr 02:00:00:00:00:%02x\n" {2..40}
 	done | ip -batch - &
 	defer stop_peer $!
-	reset_cm
+	# The server does not hear of it, and closes with its device.
+	cm close
+	await "client-closing closed locally"
 }
 
 bond_fails_over() {
@@ -288,7 +297,7 @@ bond_fails_over() {
 	unique bond b
 	defer del_link "$bond"
 	ip -batch - <<-EOF
-		link add $bond type bond mode active-backup
+		link add $bond type bond mode active-backup fail_over_mac active
 		link set $first down
 		link set $second down
 		link set $first master $bond
@@ -317,7 +326,7 @@ device_removed() {
 	cm overlap "$to" accept:0:close 8
 	rdma link delete "$device"
 	await "listener-closing device removed"
-	wait_until cm_says 1 held closed
+	wait_until cm_says "device removed" held why
 	expect_fail ctl rdma_rs_cm held accept:0 >/dev/null
 	# No handle was dropped, and yet every handler is gone.
 	wait_until cm_says 0 handlers

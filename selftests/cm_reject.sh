@@ -109,7 +109,6 @@ rejections_in_words() {
 	expect_cm "rejected: no listener" connect rc "$SIW:$NOBODY" hello words
 	expect_cm "rejected: reset by remote host (-104)" connect rc "$SIW:$RUST" drop words
 	expect_cm "StaleConnection 10 148 -" connect rc "$to" reject:0:10
-	expect_cm "Timeout 4 148 -" connect rc "$to" reject:0:4
 	expect_cm "Other 3 148 -" connect rc "$to" reject:0:3
 }
 
@@ -146,6 +145,8 @@ null_data_from_c() {
 names_and_consumer_data() {
 	expect_ctl "" rdma_rs_cm_c decode "$RXE"
 	expect_ctl "status -104: data" rdma_rs_cm_c decode "$SIW"
+	# With UNREACHABLE the status is SIDR's, in which 2 is a reject and 28 nothing.
+	expect_ctl $'status 2: \nstatus 2: data\nstatus 28: \nstatus 28: ' rdma_rs_cm_c decode-ud "$RXE"
 }
 
 V4=0000:0000:0000:0000:0000:ffff
@@ -224,7 +225,7 @@ tcm "rejections are told apart and print in words" rejections_in_words
 tcm "a response is rejected, by a call or by dropping it" rust_rejects_a_response
 tcm "a rejected response closes the server's connection" peer_rejects_a_response
 tcm "null private data from C counts as none" null_data_from_c
-t "reason names and consumer data are ib_core's, plus siw's bytes" names_and_consumer_data
+t "reason names and consumer data are ib_core's, plus siw's and UD's bytes" names_and_consumer_data
 t "an unbound id leaves the GIDs untouched and cannot reject" expect_ctl "" rdma_rs_cm_c unbound
 tcm "C reads ib_core's GIDs on RoCE, at both ends" roce_gids_from_c
 tcm "C reads ib_core's GIDs on iWARP, at both ends" iwarp_gids_from_c

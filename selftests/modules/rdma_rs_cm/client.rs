@@ -77,7 +77,7 @@ fn print_reply(answer: &cm::Reply, reply: &mut Reply) {
     }
 }
 
-fn print_reason(reason: &CloseReason, reply: &mut Reply) {
+pub(crate) fn print_reason(reason: &CloseReason, reply: &mut Reply) {
     match reason {
         CloseReason::Rejected(r) => reply.line(fmt!(
             "{:?} {} {} {}",

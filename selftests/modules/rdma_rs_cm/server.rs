@@ -37,6 +37,7 @@ use rdma_cm_rs::{
 };
 
 use crate::{
+    client::print_reason,
     control::{
         Args,
         Reply, //
@@ -79,16 +80,15 @@ pub(crate) fn listen(world: &Arc<World>, args: &mut Args<'_>) -> Result {
     Ok(world.kept.lock().listeners.push(listener, GFP_KERNEL)?)
 }
 
-/// `held [closed|ORDER]`: counts the held requests, or the closed ones, or answers them all.
+/// `held [why|ORDER]`: counts the held requests, says why any are closed, or answers them all.
 pub(crate) fn held(world: &Arc<World>, args: &mut Args<'_>, reply: &mut Reply) -> Result {
     let mut kept = world.kept.lock();
     match args.next() {
         None => reply.line(fmt!("{}", kept.requests.len())),
-        Some("closed") => {
-            reply.line(fmt!(
-                "{}",
-                kept.requests.iter().filter(|r| r.is_closed()).count()
-            ));
+        Some("why") => {
+            for reason in kept.requests.iter().filter_map(|r| r.close_reason()) {
+                print_reason(&reason, reply);
+            }
         }
         Some(order) => {
             let requests = take(&mut kept.requests);

@@ -5,6 +5,7 @@
  *   unbound          check an id without an address, and one with a wildcard
  *   resolve SRC DST  check a bound and then a resolved id, and print its GIDs
  *   decode ADDR      check every reject name; print where consumer data differs
+ *   decode-ud ADDR   the same for a UD id, with REJECTED and then UNREACHABLE
  *   listen PORT      obey "reject:N:REASON" in each request, RC and UD; if that
  *                    fails with EINVAL, reject with "retry"
  *   last             print the GIDs of the last request, which were checked
@@ -137,9 +138,9 @@ static int resolve(struct rdma_cm_id *id, char **argv, struct seq_buf *reply)
 	return err;
 }
 
-static int decode(struct rdma_cm_id *id, struct seq_buf *reply)
+static int decode(struct rdma_cm_id *id, enum rdma_cm_event_type type, struct seq_buf *reply)
 {
-	struct rdma_cm_event event = { .event = RDMA_CM_EVENT_REJECTED };
+	struct rdma_cm_event event = { .event = type };
 
 	event.param.conn.private_data = "data";
 	for (int status = -300; status <= 300; status++) {
@@ -162,15 +163,20 @@ static int decode(struct rdma_cm_id *id, struct seq_buf *reply)
 	return 0;
 }
 
-static int listen_on(unsigned int ud, u16 port)
+static struct rdma_cm_id *create_id(bool ud)
 {
-	struct sockaddr_in6 any = { .sin6_family = AF_INET6, .sin6_port = htons(port) };
+	return rdma_create_id(&init_net, handle, NULL, ud ? RDMA_PS_UDP : RDMA_PS_TCP,
+			      ud ? IB_QPT_UD : IB_QPT_RC);
+}
+
+static int listen_on(bool ud, u16 port)
+{
+	struct sockaddr_in any = { .sin_family = AF_INET, .sin_port = htons(port) };
 	struct rdma_cm_id *id;
 
 	if (listeners[ud])
 		return -EBUSY;
-	id = rdma_create_id(&init_net, handle, NULL, ud ? RDMA_PS_UDP : RDMA_PS_TCP,
-			    ud ? IB_QPT_UD : IB_QPT_RC);
+	id = create_id(ud);
 	if (IS_ERR(id))
 		return PTR_ERR(id);
 	listeners[ud] = id;
@@ -181,18 +187,20 @@ static int listen_on(unsigned int ud, u16 port)
 
 static int command(int argc, char **argv, struct seq_buf *reply)
 {
+	bool ud = !strcmp(argv[0], "decode-ud");
 	struct rdma_cm_id *id;
 	int err = -EINVAL;
 	u16 port;
 
 	if (!strcmp(argv[0], "listen") && argc == 2)
-		return kstrtou16(argv[1], 10, &port) ?: listen_on(0, port) ?: listen_on(1, port);
+		return kstrtou16(argv[1], 10, &port) ?: listen_on(false, port) ?:
+		       listen_on(true, port);
 	if (!strcmp(argv[0], "last")) {
 		seq_buf_printf(reply, "%pI6 %pI6\n", last_gids[0].raw, last_gids[1].raw);
 		return CHECK(reply, last_agreed);
 	}
 
-	id = rdma_create_id(&init_net, handle, NULL, RDMA_PS_TCP, IB_QPT_RC);
+	id = create_id(ud);
 	if (IS_ERR(id))
 		return PTR_ERR(id);
 	if (!strcmp(argv[0], "unbound"))
@@ -200,7 +208,10 @@ static int command(int argc, char **argv, struct seq_buf *reply)
 	else if (!strcmp(argv[0], "resolve") && argc == 3)
 		err = resolve(id, argv, reply);
 	else if (!strcmp(argv[0], "decode") && argc == 2)
-		err = bind_to(id, argv[1]) ?: decode(id, reply);
+		err = bind_to(id, argv[1]) ?: decode(id, RDMA_CM_EVENT_REJECTED, reply);
+	else if (ud && argc == 2)
+		err = bind_to(id, argv[1]) ?: decode(id, RDMA_CM_EVENT_REJECTED, reply) ?:
+		      decode(id, RDMA_CM_EVENT_UNREACHABLE, reply);
 	rdma_destroy_id(id);
 	return err;
 }
