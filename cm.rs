@@ -149,3 +149,5 @@ pub use self::{
         RejectionKind, //
     },
 };
+
+pub(crate) use id_ref::End;

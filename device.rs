@@ -109,22 +109,27 @@ impl Device {
     }
 
     /// Returns its port numbers. C: `rdma_for_each_port`.
+    #[inline]
     pub fn ports(&self) -> RangeInclusive<u32> {
-        // SAFETY: By the type invariants.
-        let first = unsafe { bindings::rdma_start_port(self.as_ptr()) };
-        // SAFETY: By the type invariants.
-        first..=unsafe { bindings::rdma_end_port(self.as_ptr()) }
+        // SAFETY: By the type invariants; the bit never changes.
+        if unsafe { bindings::ib_device::is_switch_raw(self.as_ptr()) } != 0 {
+            return 0..=0;
+        }
+        // SAFETY: By the type invariants; the field never changes.
+        1..=unsafe { (*self.as_ptr()).phys_port_cnt }
     }
 
     /// Returns what never changes about `port`, or `EINVAL`.
+    #[inline(always)]
     pub(crate) fn immutable(&self, port: u32) -> Result<&bindings::ib_port_immutable> {
         if !self.ports().contains(&port) {
             return Err(EINVAL);
         }
-        // SAFETY: By the type invariants, and the port is valid.
-        let immutable = unsafe { bindings::port_immutable(self.as_ptr(), port) };
-        // SAFETY: It is written once during set-up, and lives as long as the device.
-        Ok(unsafe { &*immutable })
+        // SAFETY: By the type invariants.
+        let data = unsafe { (*self.as_ptr()).port_data }.wrapping_add(port as usize);
+        // SAFETY: The array is indexed by port number, and lives as long as the device. This part
+        // is written once, during set-up.
+        Ok(unsafe { &(*data).immutable })
     }
 
     /// Returns the number of GID slots of `port`, or `EINVAL`.
@@ -141,6 +146,7 @@ impl Device {
     /// Returns the transport of `port`, or `EINVAL` if there is no such port.
     ///
     /// C: `rdma_protocol_ib`, `rdma_protocol_roce`, `rdma_protocol_iwarp`.
+    #[inline(always)]
     pub fn transport(&self, port: u32) -> Result<Transport> {
         const ROCE: u32 =
             bindings::RDMA_CORE_CAP_PROT_ROCE | bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP;

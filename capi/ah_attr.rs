@@ -47,31 +47,21 @@ impl Drop for Source {
     }
 }
 
-/// Returns a copy of `attr` that owns a reference of its own.
+/// Overwrites `dest` with a copy of `src` that owns a reference of its own.
 ///
 /// # Safety
 ///
-/// `attr` must be valid, though it need not be writable.
-unsafe fn duplicate(attr: *const rdma_ah_attr) -> rdma_ah_attr {
+/// `src` must be valid, and `dest` writable and another attribute.
+#[inline(always)]
+unsafe fn duplicate(dest: *mut rdma_ah_attr, src: *const rdma_ah_attr) {
     // SAFETY: By the safety requirements.
-    let copy = unsafe { attr.read() };
-    if !copy.grh.sgid_attr.is_null() {
-        // SAFETY: `attr` keeps it referenced.
-        unsafe { bindings::rdma_hold_gid_attr(copy.grh.sgid_attr) };
+    unsafe { dest.copy_from_nonoverlapping(src, 1) };
+    // SAFETY: By the safety requirements.
+    let source = unsafe { (*src).grh.sgid_attr };
+    if !source.is_null() {
+        // SAFETY: `src` keeps it referenced.
+        unsafe { bindings::rdma_hold_gid_attr(source) };
     }
-    copy
-}
-
-/// Stores `value`, and with it its reference, in `dest`, and releases what that held.
-///
-/// # Safety
-///
-/// `dest` must be valid.
-unsafe fn assign(dest: *mut rdma_ah_attr, value: rdma_ah_attr) {
-    // SAFETY: By the safety requirements.
-    let _old = unsafe { Source::take(dest) };
-    // SAFETY: By the safety requirements.
-    unsafe { dest.write(value) };
 }
 
 /// # Safety
@@ -83,9 +73,7 @@ unsafe extern "C" fn rdma_rs_copy_ah_attr(dest: *mut rdma_ah_attr, src: *const r
     // One attribute cannot own two references.
     if !ptr::eq(dest, src) {
         // SAFETY: By the safety requirements.
-        let copy = unsafe { duplicate(src) };
-        // SAFETY: By the safety requirements.
-        unsafe { dest.write(copy) };
+        unsafe { duplicate(dest, src) };
     }
 }
 
@@ -95,10 +83,12 @@ unsafe extern "C" fn rdma_rs_copy_ah_attr(dest: *mut rdma_ah_attr, src: *const r
 #[no_mangle]
 unsafe extern "C" fn rdma_rs_replace_ah_attr(old: *mut rdma_ah_attr, new: *const rdma_ah_attr) {
     stats::count(Call::ReplaceAhAttr);
-    // SAFETY: By the safety requirements.
-    let copy = unsafe { duplicate(new) };
-    // SAFETY: By the safety requirements.
-    unsafe { assign(old, copy) };
+    if !ptr::eq(old, new) {
+        // SAFETY: By the safety requirements.
+        let _released = unsafe { Source::take(old) };
+        // SAFETY: By the safety requirements.
+        unsafe { duplicate(old, new) };
+    }
 }
 
 /// # Safety
@@ -107,12 +97,14 @@ unsafe extern "C" fn rdma_rs_replace_ah_attr(old: *mut rdma_ah_attr, new: *const
 #[no_mangle]
 unsafe extern "C" fn rdma_rs_move_ah_attr(dest: *mut rdma_ah_attr, src: *mut rdma_ah_attr) {
     stats::count(Call::MoveAhAttr);
-    // SAFETY: By the safety requirements.
-    let value = unsafe { src.read() };
-    // SAFETY: By the safety requirements. The reference is now that of `value`.
-    unsafe { (*src).grh.sgid_attr = ptr::null() };
-    // SAFETY: By the safety requirements. If `dest` is `src`, it has nothing left to release.
-    unsafe { assign(dest, value) };
+    if !ptr::eq(dest, src) {
+        // SAFETY: By the safety requirements.
+        let _released = unsafe { Source::take(dest) };
+        // SAFETY: By the safety requirements, and they are two attributes.
+        unsafe { dest.copy_from_nonoverlapping(src, 1) };
+        // SAFETY: By the safety requirements. The reference is now that of `dest`.
+        unsafe { (*src).grh.sgid_attr = ptr::null() };
+    }
 }
 
 /// # Safety
@@ -139,21 +131,20 @@ unsafe extern "C" fn rdma_rs_move_grh_sgid_attr(
     sgid_attr: *const ib_gid_attr,
 ) {
     stats::count(Call::MoveGrhSgidAttr);
-    // SAFETY: By the safety requirements. It may lie in `attr`, so it is copied first.
-    let dgid = unsafe { dgid.as_ref() }.copied();
+    if !dgid.is_null() {
+        // SAFETY: By the safety requirements. The two may be the same place.
+        unsafe { (*attr).grh.dgid = dgid.read_unaligned() };
+    }
     // SAFETY: By the safety requirements.
     let attr = unsafe { &mut *attr };
     attr.ah_flags = bindings::ib_ah_flags_IB_AH_GRH as u8;
-    attr.grh = bindings::ib_global_route {
-        sgid_attr,
-        // A slot above 255 is cut short, and every verb then refuses the mismatch.
-        // SAFETY: By the safety requirements.
-        sgid_index: unsafe { (*sgid_attr).index } as u8,
-        dgid: dgid.unwrap_or(attr.grh.dgid),
-        flow_label,
-        hop_limit,
-        traffic_class,
-    };
+    attr.grh.sgid_attr = sgid_attr;
+    // A slot above 255 is cut short, and every verb then refuses the mismatch.
+    // SAFETY: By the safety requirements.
+    attr.grh.sgid_index = unsafe { (*sgid_attr).index } as u8;
+    attr.grh.flow_label = flow_label;
+    attr.grh.hop_limit = hop_limit;
+    attr.grh.traffic_class = traffic_class;
 }
 
 check_signature!(

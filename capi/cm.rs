@@ -8,6 +8,7 @@ use super::stats::{
 };
 use crate::{
     cm::{
+        End,
         IdRef,
         RejectReason, //
     },
@@ -53,9 +54,12 @@ check_signature!(rdma_rs_reject);
 unsafe extern "C" fn rdma_rs_read_gids(id: *mut rdma_cm_id, sgid: *mut ib_gid, dgid: *mut ib_gid) {
     stats::count(Call::ReadGids);
     // SAFETY: By the safety requirements.
-    let (source, destination) = unsafe { IdRef::from_raw(id.cast()) }.each_gid();
-    for (gid, out) in [(source, sgid), (destination, dgid)] {
-        if let (Some(gid), false) = (gid, out.is_null()) {
+    let id = unsafe { IdRef::from_raw(id.cast()) };
+    let Some(transport) = id.transport() else {
+        return;
+    };
+    for (end, out) in [(End::Local, sgid), (End::Peer, dgid)] {
+        if let (false, Some(gid)) = (out.is_null(), id.gid(transport, end)) {
             // SAFETY: By the safety requirements. RDS passes byte arrays, which may be unaligned.
             unsafe { out.write_unaligned(gid.to_raw()) };
         }

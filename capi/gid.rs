@@ -98,7 +98,7 @@ unsafe fn find<'a>(device: &'a Device, port: u32, key: &Key) -> Option<Option<Co
 unsafe fn key(gid: *const ib_gid, gid_type: ib_gid_type, netdev: *mut net_device) -> Key {
     Key {
         // SAFETY: By the safety requirements. Callers pass GIDs that lie in packets.
-        gid: unsafe { gid.cast::<Gid>().read() },
+        gid: unsafe { gid.cast::<Gid>().read_unaligned() },
         gid_type,
         netdev: netdev.addr(),
     }
@@ -183,7 +183,7 @@ unsafe extern "C" fn rdma_rs_query_gid(
         // A negative index becomes one that no table has.
         let entry = table.get(index as u32, &guard)?.ok_or(ENOENT)?;
         // SAFETY: By the safety requirements.
-        unsafe { gid.cast::<Gid>().write(entry.gid()) };
+        unsafe { gid.cast::<Gid>().write_unaligned(entry.gid()) };
         Ok(0)
     })
 }
@@ -281,5 +281,5 @@ unsafe extern "C" fn rdma_rs_read_gid_hw_context(attr: *const ib_gid_attr) -> *m
 unsafe extern "C" fn rdma_rs_is_zero_gid(gid: *const ib_gid) -> bool {
     count(Call::IsZeroGid);
     // SAFETY: By the safety requirements.
-    unsafe { &*gid.cast::<Gid>() }.is_zero()
+    unsafe { gid.cast::<Gid>().read_unaligned() }.is_zero()
 }

@@ -48,7 +48,7 @@ unsafe fn selector<'a>(
     if let Some(netdev) = unsafe { from.ndev.cast::<NetDevice>().as_ref() } {
         to = to.netdev(netdev);
     }
-    // SAFETY: Likewise.
+    // SAFETY: By the safety requirements; `Gid` has the layout of `union ib_gid`.
     if let Some(subnet) = unsafe { from.subnet.cast::<Gid>().as_ref() } {
         to = to.subnet(*subnet, from.prefix_len);
     }

@@ -11,7 +11,10 @@ use core::net::{
 
 use kernel::prelude::*;
 
-use crate::sys::bindings;
+use crate::{
+    gid_cache::Gid,
+    sys::bindings, //
+};
 
 const AF_INET: u16 = bindings::AF_INET as u16;
 const AF_INET6: u16 = bindings::AF_INET6 as u16;
@@ -53,11 +56,27 @@ impl SockAddr {
         }
     }
 
-    /// Reads an IP address. Any other family gives `None`.
-    pub(super) fn read(storage: &bindings::__kernel_sockaddr_storage) -> Option<SocketAddr> {
+    #[inline(always)]
+    fn view(storage: &bindings::__kernel_sockaddr_storage) -> &Self {
         // SAFETY: The storage is larger than `Self` and at least as aligned, rdma_cm zeroes it at
         // allocation, and any bytes are a valid `Self`.
-        let this = unsafe { &*core::ptr::from_ref(storage).cast::<Self>() };
+        unsafe { &*core::ptr::from_ref(storage).cast() }
+    }
+
+    /// Reads an IP address as a GID. Any other family gives `None`.
+    #[inline(always)]
+    pub(super) fn gid(storage: &bindings::__kernel_sockaddr_storage) -> Option<Gid> {
+        let this = Self::view(storage);
+        match this.family {
+            AF_INET => Some(Ipv4Addr::from(this.word).into()),
+            AF_INET6 => Some(Gid::from_bytes(this.addr6)),
+            _ => None,
+        }
+    }
+
+    /// Reads an IP address. Any other family gives `None`.
+    pub(super) fn read(storage: &bindings::__kernel_sockaddr_storage) -> Option<SocketAddr> {
+        let this = Self::view(storage);
         let port = u16::from_be_bytes(this.port);
         match this.family {
             AF_INET => Some((Ipv4Addr::from(this.word), port).into()),

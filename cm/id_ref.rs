@@ -46,6 +46,11 @@ pub struct GidPair {
     pub dgid: Gid,
 }
 
+pub(crate) enum End {
+    Local,
+    Peer,
+}
+
 /// A borrowed `struct rdma_cm_id`, for an id that C code owns.
 ///
 /// Its public methods work in any context.
@@ -101,49 +106,41 @@ impl IdRef {
 
     /// Returns `route.addr.dst_addr`, if it is the IP address of a peer.
     pub fn peer_addr(&self) -> Option<SocketAddr> {
-        // Binding fills in the family alone.
-        self.dst_addr()
-            .filter(|addr| addr.port() != 0 || !addr.ip().is_unspecified())
-    }
-
-    fn dst_addr(&self) -> Option<SocketAddr> {
         // SAFETY: By the invariants the id is valid and the address does not change.
-        SockAddr::read(unsafe { &(*self.as_ptr()).route.addr.dst_addr })
+        let addr = SockAddr::read(unsafe { &(*self.as_ptr()).route.addr.dst_addr });
+        // Binding fills in the family alone.
+        addr.filter(|addr| addr.port() != 0 || !addr.ip().is_unspecified())
     }
 
     /// Returns the connection's GIDs, or `None` while the id is unbound: `rdma_read_gids`.
     ///
     /// New code should read [`Self::path`].
     pub fn gids(&self) -> Option<GidPair> {
-        let (sgid, dgid) = self.each_gid();
+        let transport = self.transport()?;
         Some(GidPair {
-            sgid: sgid?,
-            dgid: dgid?,
+            sgid: self.gid(transport, End::Local)?,
+            dgid: self.gid(transport, End::Peer)?,
         })
     }
 
-    /// Returns the source and the destination GID, each if the id has it.
-    pub(crate) fn each_gid(&self) -> (Option<Gid>, Option<Gid>) {
-        match self.transport() {
-            None => (None, None),
-            // The link-layer addresses of a RoCE id are MACs, and its GIDs are its IP addresses.
-            Some(Transport::Roce) => {
-                let gid = |addr: SocketAddr| Gid::from(addr.ip());
-                (self.local_addr().map(gid), self.dst_addr().map(gid))
-            }
-            // An IPoIB address has flags and a QP number before the GID. An iWARP GID is the MAC,
-            // padded with zeros.
-            Some(_) => {
-                // SAFETY: By the invariants the id is valid and no query is writing these.
-                let link = unsafe { &(*self.as_ptr()).route.addr.dev_addr };
-                let ipoib = link.dev_type == bindings::ARPHRD_INFINIBAND;
-                let gid = |bytes: &[u8]| {
-                    let bytes = bytes.get(if ipoib { 4 } else { 0 }..)?;
-                    bytes.first_chunk().copied().map(Gid::from_bytes)
-                };
-                (gid(&link.src_dev_addr), gid(&link.dst_dev_addr))
-            }
+    /// Returns the GID of one end, if the id has it. `transport` is the id's.
+    #[inline(always)]
+    pub(crate) fn gid(&self, transport: Transport, end: End) -> Option<Gid> {
+        // SAFETY: By the invariants the id is valid and no query is writing its addresses.
+        let addr = unsafe { &(*self.as_ptr()).route.addr };
+        let (ip, link) = match end {
+            End::Local => (&addr.src_addr, &addr.dev_addr.src_dev_addr),
+            End::Peer => (&addr.dst_addr, &addr.dev_addr.dst_dev_addr),
+        };
+        // The link-layer addresses of a RoCE id are MACs, and its GIDs are its IP addresses.
+        if transport == Transport::Roce {
+            return SockAddr::gid(ip);
         }
+        // An IPoIB address has flags and a QP number before the GID. An iWARP GID is the MAC,
+        // padded with zeros.
+        let ipoib = addr.dev_addr.dev_type == bindings::ARPHRD_INFINIBAND;
+        let bytes = link.get(if ipoib { 4 } else { 0 }..)?;
+        bytes.first_chunk().copied().map(Gid::from_bytes)
     }
 
     /// Returns a copy of `route.path_rec`, the primary path.
@@ -162,7 +159,8 @@ impl IdRef {
         unsafe { (*self.as_ptr()).route.addr.dev_addr.sgid_attr }
     }
 
-    fn transport(&self) -> Option<Transport> {
+    #[inline(always)]
+    pub(crate) fn transport(&self) -> Option<Transport> {
         self.device()?.transport(self.port()?).ok()
     }
 
@@ -172,6 +170,7 @@ impl IdRef {
     }
 
     /// Returns the connection protocol, or `None` if the id is unbound or its port has none.
+    #[inline(always)]
     pub(super) fn wire(&self) -> Option<Wire> {
         match self.transport()? {
             Transport::InfiniBand | Transport::Roce if self.is_datagram() => Some(Wire::Sidr),
@@ -187,12 +186,14 @@ impl IdRef {
     }
 
     /// Names the status of a reject.
+    #[inline(always)]
     pub(crate) fn reject_name(&self, status: c_int) -> &'static CStr {
         self.wire()
             .map_or(c"unrecognized transport", |wire| status_name(wire, status))
     }
 
     /// Returns the address and length of the private data of `event`, if a consumer rejected.
+    #[inline(always)]
     pub(crate) fn consumer_reject_data(
         &self,
         event: &bindings::rdma_cm_event,

@@ -49,47 +49,57 @@ const TIMED_OUT: i32 = -(bindings::ETIMEDOUT as i32);
 const SIDR_UNSUPPORTED: i32 = bindings::ib_cm_sidr_status_IB_SIDR_UNSUPPORTED as i32;
 const SIDR_REJECT: i32 = bindings::ib_cm_sidr_status_IB_SIDR_REJECT as i32;
 
-/// Names the status of a `REJECTED` event, spelled as in ib_core so that logs stay searchable.
+const UNKNOWN: &CStr = c"unrecognized reason";
+
+/// By number, and spelled as in ib_core so that logs stay searchable.
+static REASON_NAMES: [&CStr; 36] = [
+    UNKNOWN,
+    c"no QP",
+    c"no EEC",
+    c"no resources",
+    c"timeout",
+    c"unsupported",
+    c"invalid comm ID",
+    c"invalid comm instance",
+    c"invalid service ID",
+    c"invalid transport type",
+    c"stale conn",
+    c"RDC not exist",
+    c"invalid GID",
+    c"invalid LID",
+    c"invalid SL",
+    c"invalid traffic class",
+    c"invalid hop limit",
+    c"invalid packet rate",
+    c"invalid alt GID",
+    c"invalid alt LID",
+    c"invalid alt SL",
+    c"invalid alt traffic class",
+    c"invalid alt hop limit",
+    c"invalid alt packet rate",
+    c"port CM redirect",
+    c"port redirect",
+    c"invalid MTU",
+    c"insufficient resp resources",
+    c"consumer defined",
+    c"invalid RNR retry",
+    c"duplicate local comm ID",
+    c"invalid class version",
+    c"invalid flow label",
+    c"invalid alt flow label",
+    UNKNOWN,
+    c"vendor option is not supported",
+];
+
+/// Names the status of a `REJECTED` event.
+#[inline(always)]
 pub(super) fn status_name(wire: Wire, status: i32) -> &'static CStr {
-    match (wire == Wire::Mpa, status) {
-        (true, RESET) => c"reset by remote host",
-        (true, REFUSED) => c"refused by remote application",
-        (true, TIMED_OUT) => c"setup timeout",
-        (false, 1) => c"no QP",
-        (false, 2) => c"no EEC",
-        (false, 3) => c"no resources",
-        (false, 4) => c"timeout",
-        (false, 5) => c"unsupported",
-        (false, 6) => c"invalid comm ID",
-        (false, 7) => c"invalid comm instance",
-        (false, 8) => c"invalid service ID",
-        (false, 9) => c"invalid transport type",
-        (false, 10) => c"stale conn",
-        (false, 11) => c"RDC not exist",
-        (false, 12) => c"invalid GID",
-        (false, 13) => c"invalid LID",
-        (false, 14) => c"invalid SL",
-        (false, 15) => c"invalid traffic class",
-        (false, 16) => c"invalid hop limit",
-        (false, 17) => c"invalid packet rate",
-        (false, 18) => c"invalid alt GID",
-        (false, 19) => c"invalid alt LID",
-        (false, 20) => c"invalid alt SL",
-        (false, 21) => c"invalid alt traffic class",
-        (false, 22) => c"invalid alt hop limit",
-        (false, 23) => c"invalid alt packet rate",
-        (false, 24) => c"port CM redirect",
-        (false, 25) => c"port redirect",
-        (false, 26) => c"invalid MTU",
-        (false, 27) => c"insufficient resp resources",
-        (false, 28) => c"consumer defined",
-        (false, 29) => c"invalid RNR retry",
-        (false, 30) => c"duplicate local comm ID",
-        (false, 31) => c"invalid class version",
-        (false, 32) => c"invalid flow label",
-        (false, 33) => c"invalid alt flow label",
-        (false, 35) => c"vendor option is not supported",
-        _ => c"unrecognized reason",
+    match (wire, status) {
+        (Wire::Mpa, RESET) => c"reset by remote host",
+        (Wire::Mpa, REFUSED) => c"refused by remote application",
+        (Wire::Mpa, TIMED_OUT) => c"setup timeout",
+        (Wire::Mpa, _) => UNKNOWN,
+        _ => REASON_NAMES.get(status as usize).unwrap_or(&UNKNOWN),
     }
 }
 
@@ -115,6 +125,7 @@ pub enum RejectionKind {
 
 impl RejectionKind {
     /// Decodes the status of an event that came with `len` bytes of private data.
+    #[inline(always)]
     pub(super) fn of(wire: Wire, status: i32, len: usize) -> Self {
         match (wire, status) {
             (Wire::IbCm, _) => match u8::try_from(status).map(RejectReason) {

@@ -24,7 +24,7 @@ use kernel::{
 /// It prints as an IPv6 address does, or with `{:#}` in full, as sysfs spells it. It parses from
 /// either, and from an IPv4 address.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[repr(transparent)]
+#[repr(C, align(8))]
 pub struct Gid([u8; 16]);
 
 impl Gid {

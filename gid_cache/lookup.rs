@@ -118,7 +118,7 @@ fn slot<'g>(
 /// Returns the entry in a slot. C: `rdma_get_gid_attr`. Any context.
 ///
 /// Fails with `ENODATA` for an empty slot, and with `EINVAL` for a bad port or index.
-#[inline]
+#[inline(always)]
 pub fn get<'g>(device: &Device, port: u32, index: u32, guard: &'g Guard) -> Result<&'g GidAttr> {
     slot(device, port, index, guard)?.ok_or(ENODATA)
 }
@@ -126,7 +126,7 @@ pub fn get<'g>(device: &Device, port: u32, index: u32, guard: &'g Guard) -> Resu
 /// Returns the GID in a slot. C: `rdma_query_gid`. Any context.
 ///
 /// Fails with `ENOENT` for an empty slot, and with `EINVAL` for a bad port or index.
-#[inline]
+#[inline(always)]
 pub fn query(device: &Device, port: u32, index: u32) -> Result<Gid> {
     let guard = rcu::read_lock();
     Ok(slot(device, port, index, &guard)?.ok_or(ENOENT)?.gid())
@@ -136,7 +136,7 @@ pub fn query(device: &Device, port: u32, index: u32) -> Result<Gid> {
 ///
 /// Without a `netdev` any will do, and the lowest slot wins. Fails with `ENOENT` for a miss or a
 /// bad port.
-#[inline]
+#[inline(always)]
 pub fn find_by_port<'g>(
     device: &Device,
     port: u32,

@@ -12,22 +12,6 @@ unsigned int rdma_rs_helper_ib_device_refcount(const struct ib_device *device)
 	return refcount_read(&device->refcount);
 }
 
-u32 rdma_rs_helper_rdma_start_port(const struct ib_device *device)
-{
-	return rdma_start_port(device);
-}
-
-u32 rdma_rs_helper_rdma_end_port(const struct ib_device *device)
-{
-	return rdma_end_port(device);
-}
-
-const struct ib_port_immutable *rdma_rs_helper_port_immutable(const struct ib_device *device,
-							      u32 port)
-{
-	return &device->port_data[port].immutable;
-}
-
 void rdma_rs_helper_ib_device_hold_memory(struct ib_device *device)
 {
 	get_device(&device->dev);
