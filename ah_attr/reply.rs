@@ -172,3 +172,42 @@ impl AhAttr {
         Ok(this)
     }
 }
+
+#[cfg(rdma_cm_rs_kunit)]
+#[kunit_tests(rdma_cm_rs_reply)]
+mod tests {
+    use super::*;
+
+    /// UDP from 192.0.2.1 to 192.0.2.2 with a TOS of 0x68, and a checksum that is right.
+    const IPV4: [u8; 20] = [
+        0x45, 0x68, 0, 0x54, 0, 0, 0x40, 0, 64, 17, 0xb6, 0x2d, 192, 0, 2, 1, 192, 0, 2, 2,
+    ];
+
+    /// Returns a header that starts as version 6 does and ends in `tail`.
+    fn header(next_header: u8, tail: [u8; 20]) -> Header {
+        let mut header = [0x11; NETWORK_HEADER_LEN];
+        header[..8].copy_from_slice(&[0x66, 0x8a, 0xbc, 0xde, 0, 0, next_header, 9]);
+        header[IPV4_OFFSET..].copy_from_slice(&tail);
+        header
+    }
+
+    #[test]
+    fn checksum_tells_ipv4_from_ipv6() {
+        let mut lookalike = IPV4;
+        lookalike[11] ^= 1;
+        let network = |next_header, tail| guess_network(&header(next_header, tail));
+        assert!(network(17, IPV4) == bindings::rdma_network_type_RDMA_NETWORK_IPV4);
+        assert!(network(17, lookalike) == bindings::rdma_network_type_RDMA_NETWORK_IPV6);
+        assert!(network(0x1b, lookalike) == bindings::rdma_network_type_RDMA_NETWORK_ROCE_V1);
+    }
+
+    #[test]
+    fn grh_is_turned_round() {
+        let (local, route) = reverse_grh(&header(0x1b, [0x22; 20]));
+        let mut peer = [0x11; 16];
+        peer[12..].fill(0x22);
+        assert!(local.to_bytes() == [0x22; 16] && route.dgid.to_bytes() == peer);
+        assert!(route.traffic_class == 0x68 && route.flow_label == 0xabcde);
+        assert!(route.hop_limit == u8::MAX);
+    }
+}
