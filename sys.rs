@@ -18,6 +18,21 @@ pub(crate) use work::explain;
 
 use kernel::prelude::*;
 
+/// Makes the name and key of a lock class, for a lock or work item that generic code initialises.
+///
+/// `new_mutex!` and its kin would leave the name in each consumer, while the key stays here. lockdep
+/// warns of a key with two names, and would read the name after its module has gone.
+macro_rules! lock_class {
+    ($name:literal) => {{
+        #[inline(never)]
+        fn class() -> (&'static CStr, Pin<&'static kernel::sync::LockClassKey>) {
+            ($name, kernel::static_lock_class!())
+        }
+        class()
+    }};
+}
+pub(crate) use lock_class;
+
 /// The workqueue and the module notifier. The fields drop in this order.
 pub(crate) struct Services {
     _notifier: owner::Notifier,

@@ -13,6 +13,7 @@ use super::{
 use crate::sys::{
     bindings,
     explain,
+    lock_class,
     owner::{
         Revoke,
         Tie, //
@@ -34,8 +35,6 @@ use kernel::{
     },
     prelude::*,
     sync::{
-        new_mutex,
-        new_spinlock_irq,
         Arc,
         Mutex,
         SpinLockIrq,
@@ -45,7 +44,6 @@ use kernel::{
     types::Opaque,
     workqueue::{
         impl_has_work,
-        new_work,
         Work,
         WorkItem, //
     },
@@ -256,14 +254,17 @@ impl<T: Client> Registration<T> {
             ..Default::default()
         };
         raw.set_no_kverbs_req((!T::NEEDS_VERBS).into());
-        let devices = Arc::pin_init(new_spinlock_irq!(List::new()), GFP_KERNEL)?;
+        let (name, key) = lock_class!(c"Registration::devices");
+        let devices = Arc::pin_init(SpinLockIrq::new(List::new(), name, key), GFP_KERNEL)?;
+        let (tie_name, tie_key) = lock_class!(c"Registration::tie");
+        let (work_name, work_key) = lock_class!(c"Registration::work");
         let inner = Arc::pin_init(
             pin_init!(Inner {
                 client,
                 devices: Devices(devices),
                 raw: Opaque::new(raw),
-                tie <- new_mutex!(None),
-                work <- new_work!("Registration::work"),
+                tie <- Mutex::new(None, tie_name, tie_key),
+                work <- Work::new(work_name, work_key),
             }),
             GFP_KERNEL,
         )?;

@@ -219,6 +219,8 @@ impl Subscription {
         Self::start(KBox::new(subscriber, GFP_KERNEL)?, Tie::new::<T>)
     }
 
+    // Not inlined: the work function and the lock classes must be this module's.
+    #[inline(never)]
     fn start(
         subscriber: KBox<dyn Subscriber>,
         tie: fn(Arc<dyn Revoke>) -> Result<Tie>,

@@ -7,17 +7,17 @@ use super::{
     Ah,
     PostError, //
 };
-use crate::sys::bindings;
+use crate::sys::{
+    bindings,
+    lock_class, //
+};
 use core::{
     cell::UnsafeCell,
     ptr, //
 };
 use kernel::{
     prelude::*,
-    sync::{
-        new_spinlock_irq,
-        SpinLockIrq, //
-    }, //
+    sync::SpinLockIrq, //
 };
 
 /// Bytes that are mapped for a device.
@@ -116,10 +116,11 @@ impl<B> WorkQueue<B> {
                 slots.push(UnsafeCell::new(None), GFP_KERNEL)?;
                 free.push(index, GFP_KERNEL)?;
             }
+            let (name, key) = lock_class!(c"WorkQueue::free");
             // INVARIANT: Every slot is empty and free.
             Ok(try_pin_init!(Self {
                 slots,
-                free <- new_spinlock_irq!(free, "WorkQueue::free"),
+                free <- SpinLockIrq::new(free, name, key),
             }))
         })
     }
