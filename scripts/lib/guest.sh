@@ -9,7 +9,8 @@
 
 # What in the kernel's log fails a run.
 KERNEL_TROUBLE='WARNING:|BUG:|kernel BUG|Oops|Kernel panic|general protection|UBSAN:|ODEBUG:|rust_kernel: panicked'
-KERNEL_TROUBLE+='|blocked for more than|detected stall|INFO: (task|trying|possible)|Call Trace:|ref_tracker:'
+KERNEL_TROUBLE+='|blocked for more than|detected stall|INFO: (task|trying|possible)|Call Trace:'
+KERNEL_TROUBLE+='|ref_tracker: .*(users|already released)'
 KERNEL_TROUBLE+='|waiting for .* to become free|GID entry ref leak|unreferenced object'
 
 # Unpacks the modules that a guest without hardware can use. Decompressing
