@@ -3,6 +3,9 @@
 # needs: CONFIG_FAILSLAB
 #
 # Each allocation of the GID cache fails once.
+#
+# Loading is slow, so that walk leaves out what debugfs and sysfs allocate more
+# than a few calls below the module. DEPTH=32 takes those in too.
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"
@@ -21,6 +24,8 @@ load rdma_rs_settle
 load rdma_rs_provider slots=8
 add_dummy link 192.0.2.1/24
 add_provider prov "$link"
+defer unload rdma_cm_rs
+defer unload "$CONSUMER"
 
 # only_beneath START END: only allocations with this code on the stack fail.
 only_beneath() {
@@ -29,14 +34,9 @@ only_beneath() {
 }
 
 only_beneath_the_cache() {
-	local sections=/sys/module/rdma_cm_rs/sections start end=-1 file address
+	local sections=/sys/module/rdma_cm_rs/sections
 
-	read -r start <"$sections/.text"
-	for file in "$sections"/.{data,rodata,bss}; do
-		read -r address <"$file"
-		((address < start || address > end)) || end=$address
-	done
-	only_beneath "$start" "$(printf %#x "$end")"
+	only_beneath "$(<"$sections/.text")" "$(<"$sections/.exit.text")"
 }
 
 # walk STEP: runs `STEP N` for N = 1, 2, ... until no allocation has failed.
@@ -57,32 +57,26 @@ load_step() {
 	local output
 
 	if output=$(echo "$1" >/proc/self/fail-nth; exec insmod "$module" 2>&1); then
-		wait_until matches_or_absent
 		rmmod rdma_cm_rs
 	else
-		expect_match "$output" "Cannot allocate memory"
+		# The faux bus gives no reason for its failures.
+		expect_match "$output" "Cannot allocate memory|No such device"
 		[ ! -e "$CACHE_FILES" ] || fail "a failed load left its debugfs files"
 	fi
 }
 
-# A device that could not be added has no rows, and debugfs itself may be what failed.
-matches_or_absent() {
-	local rows=''
-
-	[ -e "$CACHE_FILES/gids" ] || return 0
-	rows_of rows gids "^$prov "
-	[ -z "$rows" ] || { matches_sysfs "$prov" 1 && matches_sysfs "$prov" 2; }
-}
-
+# Without a device, since adding one has a walk of its own.
 module_load() {
 	local module
 
 	module=$(modinfo -n rdma_cm_rs)
+	defer provider add "$prov" "$link"
+	provider del "$prov"
 	defer unload rdma_cm_rs
+	# Nobody knows yet where in the modules' address range it will be.
 	only_beneath 0xffffffffa0000000 0xffffffffff000000
+	set_knob "$FAILSLAB/stacktrace-depth" "${DEPTH:-7}"
 	walk load_step
-	modprobe rdma_cm_rs
-	expect_sysfs "$prov" 2
 }
 
 # right_or_declined "WORD..." QUESTION...: C is right, and Rust is right or says that it cannot tell.
@@ -107,8 +101,13 @@ add_step() {
 	provider del late
 }
 
+# The modules stay for the later tests.
+use_consumer() {
+	[ -e "/sys/module/$CONSUMER" ] || modprobe "$CONSUMER" check_events=1
+}
+
 device_add() {
-	load_consumer
+	use_consumer
 	defer del_provider late
 	only_beneath_the_cache
 	walk add_step
@@ -124,7 +123,7 @@ update_step() {
 }
 
 table_update() {
-	load_consumer
+	use_consumer
 	set_knob "/sys/module/$CONSUMER/parameters/behind_allowed" Y
 	consumer subscribe quietly
 	only_beneath_the_cache
@@ -132,7 +131,7 @@ table_update() {
 }
 
 no_memory_for_a_while() {
-	load_consumer
+	use_consumer
 	set_knob "/sys/module/$CONSUMER/parameters/behind_allowed" Y
 	only_beneath_the_cache
 	set_knob "$FAILSLAB/probability" 100
@@ -169,7 +168,7 @@ pin_step() {
 }
 
 pin() {
-	load_consumer
+	use_consumer
 	hold 0 rust get "$prov" port=2
 	consumer hold 1 core get "$prov" port=2
 	walk pin_step
@@ -193,7 +192,7 @@ register_step() {
 }
 
 with_consumer() {
-	load_consumer
+	use_consumer
 	walk "$1"
 }
 

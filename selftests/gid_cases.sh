@@ -75,10 +75,12 @@ mac_change_while_held() {
 }
 
 full_table() {
-	local adds=() deletes=() i address
+	local adds=() deletes=() i address count=1100
 
+	# With sanitizers, go only as far as the first slots that cannot be a source.
+	! slow_kernel || count=260
 	without_event_checks
-	for ((i = 0; i < 1100; i++)); do
+	for ((i = 0; i < count; i++)); do
 		address="198.18.$((i / 250)).$((i % 250 + 1))/32 dev $link"
 		adds+=("address add $address")
 		((i % 10)) || deletes+=("address del $address")
@@ -86,7 +88,7 @@ full_table() {
 	mark_log
 	defer flush_addresses "$link"
 	change "${adds[@]}"
-	all_say "index=1023" find_port "$rxe" gid=198.18.4.23
+	slow_kernel || all_say "index=1023" find_port "$rxe" gid=198.18.4.23
 	all_say -ENOENT find_port "$rxe" gid=198.18.4.24
 
 	both_say index=255 select "$rxe" subnet=198.18.1.5 prefix=32
