@@ -137,7 +137,7 @@ impl Owner {
     ) -> Result<(Connection, Reply), CloseReason> {
         let shared = self.shared();
         shared.mailbox.lock().awaited = true;
-        let reply = start().and_then(|()| shared.wait(timeout, |m| m.established.take()));
+        let reply = start().and_then(|()| shared.wait(Some(timeout), |m| m.established.take()));
         let mut mailbox = shared.mailbox.lock();
         mailbox.awaited = false;
         // A reply that came too late would pin its GID for as long as any `Id` is kept.

@@ -44,9 +44,6 @@ use crate::{
     verbs::QpType,
 };
 
-/// How much longer than rdma_cm to wait for a resolution, so that its own error is the one seen.
-const GRACE: Msecs = 1000;
-
 /// A kind of device: `enum rdma_node_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -166,6 +163,9 @@ impl Endpoint {
     /// Finds the device and the next hop for `dst`, and waits for it: `rdma_resolve_addr`. Sleeps.
     ///
     /// Without `src` the routing table chooses the source. A signal gives `EINTR`.
+    ///
+    /// Keep `timeout` short. If the neighbour answers at once, as over a veth pair, ib_core can miss
+    /// that and succeed only when the time is up.
     pub fn resolve_addr(
         self,
         src: Option<SocketAddr>,
@@ -174,7 +174,7 @@ impl Endpoint {
     ) -> Result<AddrResolved> {
         let timeout = millis(timeout)?;
         start_resolving(self.0.shared(), src, dst, timeout)?;
-        reach(&self.0, Stage::AddrResolved, timeout)?;
+        reach(&self.0, Stage::AddrResolved)?;
         Ok(AddrResolved(self.0))
     }
 
@@ -226,11 +226,10 @@ fn start_resolving(
     })
 }
 
-fn reach(owner: &Owner, stage: Stage, timeout: Msecs) -> Result {
+/// Waits without a timeout of its own: rdma_cm ends every query with an event.
+fn reach(owner: &Owner, stage: Stage) -> Result {
     let reached = |mailbox: &mut Mailbox| (mailbox.stage >= stage).then_some(());
-    Ok(owner
-        .shared()
-        .wait(timeout.saturating_add(GRACE), reached)?)
+    Ok(owner.shared().wait(None, reached)?)
 }
 
 /// An id with a local address, ready to listen or to join a multicast group.
@@ -251,7 +250,7 @@ impl AddrResolved {
         // SAFETY: The id is valid.
         to_result(unsafe { bindings::rdma_resolve_route(id.as_ptr(), timeout as c_ulong) })?;
         drop(id);
-        reach(&self.0, Stage::Routed, timeout)?;
+        reach(&self.0, Stage::Routed)?;
         Ok(RouteResolved(self.0))
     }
 }

@@ -31,7 +31,10 @@ use kernel::{
         CondVarTimeoutResult,
         Mutex, //
     },
-    task::might_sleep,
+    task::{
+        might_sleep,
+        MAX_SCHEDULE_TIMEOUT, //
+    },
     time::{
         msecs_to_jiffies,
         Delta,
@@ -246,10 +249,10 @@ impl Shared {
     /// Waits until `ready` gives a value. Closes the id on a timeout or a signal.
     pub(super) fn wait<T>(
         self: &Arc<Self>,
-        timeout: Msecs,
+        timeout: Option<Msecs>,
         ready: impl Fn(&mut Mailbox) -> Option<T>,
     ) -> Result<T, CloseReason> {
-        let mut left = msecs_to_jiffies(timeout);
+        let mut left = timeout.map_or(MAX_SCHEDULE_TIMEOUT.unsigned_abs(), msecs_to_jiffies);
         let mut mailbox = self.mailbox.lock();
         let error = loop {
             if let Some(value) = ready(&mut mailbox) {

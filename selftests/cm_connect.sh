@@ -275,6 +275,11 @@ across_namespaces() {
 	expect_cm "established 196 a" connect rc "198.18.1.2:$PORT" accept:1 send=across
 	await "received across"
 
+	# No neighbour has this address.
+	cm overlap "198.18.1.3:$PORT" accept:0 1
+	expect_cm ETIMEDOUT connect rc "198.18.1.3:$PORT" accept:0
+	await "client-error ETIMEDOUT"
+
 	# A new MAC for the next hop is reported, and ends nothing.
 	ip neighbour replace 198.18.1.2 dev "$near" lladdr 02:00:00:00:00:01
 	await client-unreachable

@@ -15,6 +15,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::{
+        CloseReason,
         ConnParams,
         Id,
         MulticastMode,
@@ -165,9 +166,12 @@ pub(crate) fn states(args: &mut Args<'_>, reply: &mut Reply) -> Result {
     reply.line(fmt!("{}", id.path().is_some()));
     check!(reply, !id.is_closed() && !id.as_raw().is_null());
 
+    check!(reply, id.close_reason().is_none());
+
     drop(route);
     id.wait_closed()?;
     check!(reply, blank(&id) && id.as_raw().is_null());
+    check!(reply, matches!(id.close_reason(), Some(CloseReason::Local)));
     check!(reply, error(id.set_service_type(0)) == Some(ECONNABORTED));
     Ok(())
 }

@@ -46,6 +46,9 @@ use crate::{
     },
 };
 
+/// Short, since ib_core can take all of it over a veth pair.
+const ADDRESS_TIMEOUT: Delta = Delta::from_secs(1);
+
 fn private_data(order: &str) -> Result<&[u8]> {
     match order.strip_prefix("len:") {
         Some(len) => ALPHABET
@@ -57,7 +60,7 @@ fn private_data(order: &str) -> Result<&[u8]> {
 
 pub(crate) fn route(kind: &str, dst: SocketAddr) -> Result<RouteResolved> {
     world::endpoint(kind)?
-        .resolve_addr(None, dst, TIMEOUT)?
+        .resolve_addr(None, dst, ADDRESS_TIMEOUT)?
         .resolve_route(TIMEOUT)
 }
 
@@ -131,7 +134,7 @@ pub(crate) fn connect(world: &Arc<World>, args: &mut Args<'_>, reply: &mut Reply
         params = params.retry_count(5).rnr_retry_count(6).flow_control(false);
     }
     let mut route = endpoint
-        .resolve_addr(src, dst, TIMEOUT)?
+        .resolve_addr(src, dst, ADDRESS_TIMEOUT)?
         .resolve_route(TIMEOUT)?;
     if let (Some(_), Some(path)) = (option("tuned"), route.path()) {
         reply.line(fmt!("{} {}", path.traffic_class(), path.packet_life_time()));
@@ -204,7 +207,7 @@ pub(crate) fn overlap(world: &Arc<World>, args: &mut Args<'_>) -> Result {
         let world = world.clone();
         let mut data = KVec::new();
         data.extend_from_slice(private_data(order)?, GFP_KERNEL)?;
-        world::endpoint("rc")?.resolve_then(None, dst, TIMEOUT, move |route| {
+        world::endpoint("rc")?.resolve_then(None, dst, ADDRESS_TIMEOUT, move |route| {
             let connection = route.and_then(|route| start(&world, route, &data));
             if let Err(error) = connection.and_then(|connection| world.keep(connection)) {
                 world.note(fmt!("client-error {error:?}"));
