@@ -125,6 +125,7 @@ update_step() {
 table_update() {
 	use_consumer
 	set_knob "/sys/module/$CONSUMER/parameters/behind_allowed" Y
+	defer consumer unsubscribe
 	consumer subscribe quietly
 	only_beneath_the_cache
 	walk update_step
