@@ -201,7 +201,8 @@ int readers_start(const struct question *fixed)
 	dev_hold(anchor.ndev);
 
 	for (i = 0; i < CONTEXTS; i++) {
-		enum hrtimer_mode mode = i == SOFTIRQ ? HRTIMER_MODE_REL_SOFT : HRTIMER_MODE_REL_HARD;
+		/* Not _HARD, which rules out all but raw spinlocks, and so ib_core's own. */
+		enum hrtimer_mode mode = i == SOFTIRQ ? HRTIMER_MODE_REL_SOFT : HRTIMER_MODE_REL;
 
 		prandom_seed_state(&readers[i].random, i + 1);
 		if (i == TASK)
