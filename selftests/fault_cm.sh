@@ -1,0 +1,95 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Each allocation of a listen, a connect and an accept fails once.
+#
+# Much of that work runs on workqueues, out of the reach of fail-nth. So failslab
+# counts the allocations of all tasks that have rdma_cm_rs or the consumer on
+# their stack, and fails every INTERVALth; the consumer uses up all but N of them.
+#
+# needs: CONFIG_FAILSLAB
+
+# shellcheck source=selftests/lib.sh
+. "$(dirname "$0")/lib.sh"
+. "$SELFTESTS/lib/careless.sh"
+
+FAILSLAB=$DEBUGFS/failslab
+INTERVAL=256
+
+# configure NAME VALUE: until the test ends.
+configure() {
+	local old
+
+	read -r old <"$FAILSLAB/$1"
+	defer write "$1" "$old"
+	write "$1" "$2"
+}
+
+write() {
+	echo "$2" >"$FAILSLAB/$1"
+}
+
+# Limits the failures to stacks with an address in the text of the two modules.
+watch_modules() {
+	local symbols end
+
+	mapfile -t symbols < <(grep -E '\[rdma_(cm_rs|rs_careless)\]$' /proc/kallsyms | grep -i '^[^ ]* t ' | sort)
+	printf -v end %#x $((0x${symbols[-1]%% *} | 0xfff))
+	configure require-start "0x${symbols[0]%% *}"
+	configure require-end "$end"
+}
+
+fired() {
+	local times
+
+	read -r times <"$FAILSLAB/times"
+	((times == 0))
+}
+
+# The control file's own allocations may be the ones that fail.
+attempt() {
+	REPLY=
+	ctl rdma_rs_careless "$@" >/dev/null 2>&1 || true
+}
+
+walk() {
+	local n errors=0 outcome
+
+	start "$1"
+	configure times 0
+	configure verbose 0
+	configure ignore-gfp-wait N
+	configure interval "$INTERVAL"
+	configure probability 100
+
+	# Counting stops with each failure, so from here on the count is known.
+	write times 1
+	attempt allocate "$INTERVAL"
+	fired || fail "failslab does not see the consumer"
+
+	for ((n = 1; ; n++)); do
+		((n < INTERVAL)) || fail "there are more than $INTERVAL allocations"
+		write times 1
+		attempt allocate $((INTERVAL - n))
+		attempt pair "$HOST:$((PORT + n))"
+		outcome=$REPLY
+		fired || break
+		[ -z "$outcome" ] || errors=$((errors + 1))
+		wait_until counted live -eq 0
+	done
+	write times 0
+	echo "# $((n - 1)) allocations failed in turn; $errors of them ended the attempt"
+	expect_eq "$outcome" "" "the attempt without a failure"
+	((errors >= 15)) || fail "too few failures reached the consumer"
+}
+
+# There is one range of addresses, so the drivers should not lie between the two.
+unload rdma_rxe
+unload siw
+load rdma_cm_rs
+load rdma_rs_careless
+watch_modules
+careless_setup
+t "rxe: each allocation of a connection's life fails once, and nothing is left" walk rxe
+t "siw: each allocation of a connection's life fails once, and nothing is left" walk siw
+run_tests

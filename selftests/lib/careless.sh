@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# For the scripts that drive rdma_rs_careless and bad_peer.
+
+declare -A ADDRESS=([rxe]=192.0.2.1 [siw]=198.51.100.1)
+
+# Adds one rxe and one siw device, at ADDRESS, and loads the modules.
+careless_setup() {
+	local driver link device
+
+	load rdma_cm_rs
+	for driver in rxe siw; do
+		add_dummy link "${ADDRESS[$driver]}/24"
+		add_rdma "$driver" device "$link"
+	done
+}
+
+# start DRIVER: sets HOST and PORT, which no earlier test has used, and loads the
+# consumer. When the test ends it is unloaded, and nothing may be left of it.
+start() {
+	HOST=${ADDRESS[$1]}
+	PORT=$((10000 + BASHPID % 100 * 200))
+	defer wait_until nothing_left
+	load rdma_rs_careless
+	mark_log
+}
+
+careless() {
+	ctl rdma_rs_careless "$@" >/dev/null || fail "$*: $REPLY"
+}
+
+# listen POLICY [BACKLOG]
+listen() {
+	careless listen "$HOST:$PORT" "${2:-64}" "$1"
+}
+
+peer() {
+	bad_peer "$HOST" "$PORT" "$@"
+}
+
+# start_peer MODE: runs until the test ends, or by itself. Its output is in PEER_LOG.
+start_peer() {
+	PEER_LOG=/tmp/bad_peer.$BASHPID
+	: >"$PEER_LOG"
+	bad_peer "$HOST" "$PORT" "$@" >"$PEER_LOG" &
+	PEER=$!
+	defer stop_peer
+}
+
+stop_peer() {
+	kill "$PEER" 2>/dev/null || true
+	wait "$PEER" 2>/dev/null || true
+	rm -f "$PEER_LOG"
+}
+
+peer_said() {
+	[[ $(<"$PEER_LOG") =~ $1 ]]
+}
+
+# counted WHAT OPERATOR NUMBER
+counted() {
+	careless count "$1"
+	test "$REPLY" "$2" "$3"
+}
+
+# Whether no id, and no verbs object of the consumer's, exists.
+nothing_left() {
+	local objects
+
+	objects=$(rdma -b - <<<$'resource show cm_id\nresource show qp\nresource show cq\nresource show pd') &&
+		[[ $objects != *cm-idn* && $objects != *careless* ]]
+}
+
+# Leaks the consumer's handles, without kmemleak taking that for a fault.
+forget() {
+	local address
+
+	load rdma_rs_forgive
+	careless forget
+	address=$REPLY
+	ctl rdma_rs_forgive "$address"
+}
+
+# expect_log REGEX: waits for such a message.
+expect_log() {
+	wait_until log_has "$1"
+}
