@@ -109,8 +109,9 @@ pub(crate) use self::{
     },
     gid::Key,
     history::Change,
-    lookup::exact_table,
+    lookup::{
+        entry_of,
+        exact_table, //
+    },
     pin::holders,
 };
-#[allow(unused_imports)]
-pub(crate) use lookup::entry_of;

@@ -14,8 +14,6 @@
 //! past its device's removal. Each call names the contexts that it allows; "any" includes hard
 //! interrupts, but not NMIs.
 
-#![allow(dead_code)]
-
 pub mod ah_attr;
 pub mod cm;
 pub mod device;

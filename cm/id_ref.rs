@@ -186,7 +186,7 @@ impl IdRef {
     }
 
     /// Names the status of a reject.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn reject_name(&self, status: c_int) -> &'static CStr {
         self.wire()
             .map_or(c"unrecognized transport", |wire| status_name(wire, status))
@@ -199,14 +199,16 @@ impl IdRef {
         event: &bindings::rdma_cm_event,
     ) -> Option<(*const c_void, u8)> {
         let unreachable = event.event == bindings::rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE;
-        let wire = match self.wire()? {
-            // No other event has a SIDR status.
-            Wire::Sidr if !unreachable => Wire::IbCm,
-            wire => wire,
-        };
         let (data, len) = data::location(event);
-        (RejectionKind::of(wire, event.status, len.into()) == RejectionKind::Consumer)
-            .then_some((data, len))
+        let by_consumer = |wire| RejectionKind::of(wire, event.status, len.into()) == RejectionKind::Consumer;
+        match self.transport()? {
+            Transport::Iwarp => by_consumer(Wire::Mpa),
+            Transport::Other => false,
+            // No other event has a SIDR status.
+            _ if unreachable && self.is_datagram() => by_consumer(Wire::Sidr),
+            _ => by_consumer(Wire::IbCm),
+        }
+        .then_some((data, len))
     }
 
     /// Rejects a request or a response. May sleep. Too much data sends nothing.

@@ -25,7 +25,6 @@ use core::{
     },
 };
 use kernel::{
-    error::from_err_ptr,
     prelude::*,
     sync::rcu,
     types::Opaque, //
@@ -128,10 +127,13 @@ impl CoreRef<'_> {
     /// `attr` is an error pointer, or a reference for which the type invariants hold.
     #[inline(always)]
     unsafe fn adopt(attr: *const bindings::ib_gid_attr) -> Result<Self> {
-        let attr = from_err_ptr(attr.cast_mut())?;
+        // Not `from_err_ptr`, whose calls into C would be a twentieth of a lookup from C.
+        if attr.addr() >= (bindings::MAX_ERRNO as usize).wrapping_neg() {
+            return Err(Error::from_errno(attr.addr() as c_int));
+        }
         Ok(Self(
             // SAFETY: By the safety requirements it is not null.
-            unsafe { NonNull::new_unchecked(attr.cast()) },
+            unsafe { NonNull::new_unchecked(attr.cast_mut().cast()) },
             PhantomData,
         ))
     }

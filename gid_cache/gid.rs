@@ -7,6 +7,7 @@ use crate::sys::{
     net::NetDevice, //
 };
 use core::{
+    mem::transmute,
     net::{
         IpAddr,
         Ipv4Addr,
@@ -24,20 +25,22 @@ use kernel::{
 /// It prints as an IPv6 address does, or with `{:#}` in full, as sysfs spells it. It parses from
 /// either, and from an IPv4 address.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-#[repr(C, align(8))]
-pub struct Gid([u8; 16]);
+#[repr(transparent)]
+pub struct Gid([u64; 2]);
 
 impl Gid {
     /// Makes a GID of bytes in network order.
     #[inline]
     pub const fn from_bytes(bytes: [u8; 16]) -> Self {
-        Self(bytes)
+        // SAFETY: Both types are 16 plain bytes.
+        Self(unsafe { transmute::<[u8; 16], [u64; 2]>(bytes) })
     }
 
     /// Returns its bytes in network order.
     #[inline]
     pub const fn to_bytes(self) -> [u8; 16] {
-        self.0
+        // SAFETY: Both types are 16 plain bytes.
+        unsafe { transmute::<[u64; 2], [u8; 16]>(self.0) }
     }
 
     /// Tells whether every bit is zero. C: `rdma_is_zero_gid`.
@@ -48,44 +51,44 @@ impl Gid {
 
     /// Returns the IP address that it stands for on RoCE. C: `rdma_gid2ip`.
     pub fn to_ip(self) -> IpAddr {
-        Ipv6Addr::from(self.0).to_canonical()
+        Ipv6Addr::from(self.to_bytes()).to_canonical()
     }
 
     #[inline]
     pub(crate) fn from_raw(gid: &bindings::ib_gid) -> Self {
         // SAFETY: Every variant of the union is 16 plain bytes.
-        Self(unsafe { gid.raw })
+        Self::from_bytes(unsafe { gid.raw })
     }
 
     #[inline]
     pub(crate) fn to_raw(self) -> bindings::ib_gid {
-        bindings::ib_gid { raw: self.0 }
+        bindings::ib_gid { raw: self.to_bytes() }
     }
 
     /// Returns its two halves as they lie in memory.
     #[inline(always)]
     pub(crate) fn words(&self) -> [u64; 2] {
-        // SAFETY: Both types are 16 plain bytes.
-        unsafe { core::mem::transmute(self.0) }
+        self.0
     }
 
     /// Tells whether the first `bits` bits of both are the same.
     pub(super) fn shares_prefix(self, other: Self, bits: u8) -> bool {
-        (u128::from_be_bytes(self.0) ^ u128::from_be_bytes(other.0)).leading_zeros() >= bits.into()
+        let [this, other] = [self, other].map(|gid| u128::from_be_bytes(gid.to_bytes()));
+(this ^ other).leading_zeros() >= bits.into()
     }
 }
 
 impl From<Ipv6Addr> for Gid {
     #[inline]
     fn from(address: Ipv6Addr) -> Self {
-        Self(address.octets())
+        Self::from_bytes(address.octets())
     }
 }
 
 impl From<Ipv4Addr> for Gid {
     #[inline]
     fn from(address: Ipv4Addr) -> Self {
-        address.to_ipv6_mapped().into()
+        Self([0, (0xffff << 32 | u64::from(address.to_bits())).to_be()])
     }
 }
 
@@ -110,7 +113,7 @@ impl FromStr for Gid {
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let address = Ipv6Addr::from(self.0);
+        let address = Ipv6Addr::from(self.to_bytes());
         if !f.alternate() {
             return core::fmt::Display::fmt(&address, f);
         }
@@ -122,7 +125,7 @@ impl fmt::Display for Gid {
 
 impl fmt::Debug for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        core::fmt::Display::fmt(&Ipv6Addr::from(self.0), f)
+        core::fmt::Display::fmt(&Ipv6Addr::from(self.to_bytes()), f)
     }
 }
 

@@ -33,8 +33,7 @@ use kernel::{
 /// Returns a port's table, if that alone answers every question.
 #[inline(always)]
 pub(crate) fn exact_table<'g>(device: &Device, port: u32, guard: &'g Guard) -> Option<&'g Table> {
-    let port = Port::of(device, port, guard)?;
-    port.is_exact().then_some(&port.table)
+    Port::exact(device, port, guard).map(|port| &port.table)
 }
 
 /// Fails with `bad_port` if the device has no such port.
@@ -102,16 +101,12 @@ fn whole_table<'g>(device: &Device, port: u32, guard: &'g Guard) -> Result<&'g T
     Ok(&port.table)
 }
 
+/// Fails with `empty` for an empty slot.
 #[inline(always)]
-fn slot<'g>(
-    device: &Device,
-    port: u32,
-    index: u32,
-    guard: &'g Guard,
-) -> Result<Option<&'g GidAttr>> {
+fn slot<'g>(device: &Device, port: u32, index: u32, empty: Error, guard: &'g Guard) -> Result<&'g GidAttr> {
     match exact_table(device, port, guard) {
-        Some(table) => table.get(index, guard),
-        None => checked_slot(device, port, index, guard),
+        Some(table) => table.get(index, guard)?.ok_or(empty),
+        None => checked_slot(device, port, index, guard)?.ok_or(empty),
     }
 }
 
@@ -120,7 +115,7 @@ fn slot<'g>(
 /// Fails with `ENODATA` for an empty slot, and with `EINVAL` for a bad port or index.
 #[inline(always)]
 pub fn get<'g>(device: &Device, port: u32, index: u32, guard: &'g Guard) -> Result<&'g GidAttr> {
-    slot(device, port, index, guard)?.ok_or(ENODATA)
+    slot(device, port, index, ENODATA, guard)
 }
 
 /// Returns the GID in a slot. C: `rdma_query_gid`. Any context.
@@ -129,7 +124,7 @@ pub fn get<'g>(device: &Device, port: u32, index: u32, guard: &'g Guard) -> Resu
 #[inline(always)]
 pub fn query(device: &Device, port: u32, index: u32) -> Result<Gid> {
     let guard = rcu::read_lock();
-    Ok(slot(device, port, index, &guard)?.ok_or(ENOENT)?.gid())
+    Ok(slot(device, port, index, ENOENT, &guard)?.gid())
 }
 
 /// Finds an entry on a port. C: `rdma_find_gid_by_port`. Any context.
@@ -219,6 +214,6 @@ pub(crate) unsafe fn entry_of(
     }
     // SAFETY: By the safety requirements.
     let attr = unsafe { CoreAttr::from_ptr(attr) };
-    let entry = slot(attr.device(), attr.port(), attr.index(), guard)?;
-    entry.filter(|entry| entry.mirrors(attr)).ok_or(ESTALE)
+    let entry = slot(attr.device(), attr.port(), attr.index(), ESTALE, guard)?;
+    entry.mirrors(attr).then_some(entry).ok_or(ESTALE)
 }

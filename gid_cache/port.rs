@@ -25,7 +25,7 @@ use crate::{
 use core::{
     ptr::NonNull,
     sync::atomic::{
-        AtomicU8,
+        AtomicU64,
         Ordering, //
     },
 };
@@ -35,19 +35,19 @@ use kernel::{
 };
 
 /// ib_core changes the table without an event, as it does on InfiniBand and iWARP.
-const SILENT: u8 = 1 << 0;
+const SILENT: u64 = 1 << 32;
 /// The table may lack entries.
-const BEHIND: u8 = 1 << 1;
+const BEHIND: u64 = 1 << 33;
 /// A reader has seen the table differ from ib_core's.
-const DIFFERS: u8 = 1 << 2;
+const DIFFERS: u64 = 1 << 34;
 
 /// # Invariants
 ///
 /// `device` does not finish unregistering while the port lives.
 pub(super) struct Port {
     device: NonNull<Device>,
-    number: u32,
-    flags: AtomicU8,
+    /// The port's number and the flags above, so that one comparison checks both.
+    state: AtomicU64,
     next: RcuPtr<Port>,
     pub(super) table: Table,
 }
@@ -86,8 +86,7 @@ impl Port {
         let silent = device.transport(number)? != Transport::Roce;
         Ok(Self {
             device: device.into(),
-            number,
-            flags: AtomicU8::new(if silent { BEHIND | SILENT } else { BEHIND }),
+            state: AtomicU64::new(u64::from(number) | BEHIND | if silent { SILENT } else { 0 }),
             next: RcuPtr::null(),
             table: Table::new(device.gid_table_len(number)? as usize)?,
         })
@@ -99,20 +98,27 @@ impl Port {
     /// grace period after [`Port::withdraw`].
     pub(super) unsafe fn publish(&self) {
         // SAFETY: By the safety requirements.
-        unsafe { Self::link(bucket(self.device(), self.number), self, |_| true) };
+        unsafe { Self::link(bucket(self.device(), self.number()), self, |_| true) };
     }
 
     /// # Safety
     ///
     /// No other port is being published or withdrawn.
     pub(super) unsafe fn withdraw(&self) {
-        // SAFETY: By the safety requirements; only `Port::of` follows the link.
-        unsafe { Self::unlink(bucket(self.device(), self.number), self) };
+        // SAFETY: By the safety requirements; only map lookups follow the link.
+        unsafe { Self::unlink(bucket(self.device(), self.number()), self) };
     }
 
+    /// As [`Port::of`], but only if the port [is exact](Port::is_exact).
     #[inline(always)]
+    pub(super) fn exact<'g>(device: &Device, number: u32, guard: &'g Guard) -> Option<&'g Self> {
+        // Pairs with `set_behind`.
+        let test = |it: &Self| it.device() == device && it.state.load(Ordering::Acquire) == number.into();
+        Self::find(bucket(device, number), guard, test)
+    }
+
     pub(super) fn of<'g>(device: &Device, number: u32, guard: &'g Guard) -> Option<&'g Self> {
-        let test = |port: &Self| port.device() == device && port.number == number;
+        let test = |port: &Self| port.device() == device && port.number() == number;
         Self::find(bucket(device, number), guard, test)
     }
 
@@ -123,7 +129,7 @@ impl Port {
     }
 
     pub(super) fn number(&self) -> u32 {
-        self.number
+        self.state.load(Ordering::Relaxed) as u32
     }
 
     /// Returns how many of the first slots ib_core keeps for default GIDs: one for each RoCE type.
@@ -131,20 +137,18 @@ impl Port {
         const TYPES: u32 =
             bindings::RDMA_CORE_CAP_PROT_ROCE | bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP;
 
-        let immutable = self.device().immutable(self.number);
+        let immutable = self.device().immutable(self.number());
         immutable.map_or(0, |it| (it.core_cap_flags & TYPES).count_ones())
     }
 
-    #[inline(always)]
-    fn has(&self, flags: u8) -> bool {
+    fn has(&self, flags: u64) -> bool {
         // Pairs with `set_behind`: who sees the port caught up sees its entries.
-        self.flags.load(Ordering::Acquire) & flags != 0
+        self.state.load(Ordering::Acquire) & flags != 0
     }
 
     /// Tells whether the table alone answers every question.
-    #[inline(always)]
     pub(super) fn is_exact(&self) -> bool {
-        !self.has(u8::MAX)
+        !self.has(SILENT | BEHIND)
     }
 
     pub(super) fn is_silent(&self) -> bool {
@@ -157,33 +161,33 @@ impl Port {
 
     pub(super) fn set_behind(&self, behind: bool) {
         if behind {
-            self.flags.fetch_or(BEHIND, Ordering::Release);
+            self.state.fetch_or(BEHIND, Ordering::Release);
         } else {
-            self.flags.fetch_and(!BEHIND, Ordering::Release);
+            self.state.fetch_and(!BEHIND, Ordering::Release);
         }
     }
 
     /// Tells whether the port needs a scan, which the caller must then make.
     pub(super) fn take_scan_request(&self) -> bool {
-        self.flags.fetch_and(!DIFFERS, Ordering::AcqRel) & (BEHIND | DIFFERS) != 0
+        self.state.fetch_and(!DIFFERS, Ordering::AcqRel) & (BEHIND | DIFFERS) != 0
     }
 
     /// Asks for a scan, unless an event will bring one anyway.
     pub(super) fn refresh_if_silent(&self) {
         if self.is_silent() {
-            self.flags.fetch_or(DIFFERS, Ordering::AcqRel);
+            self.state.fetch_or(DIFFERS, Ordering::AcqRel);
             follow::CATCH_UP.schedule(0);
         }
     }
 
     pub(super) fn core_get(&self, index: u32) -> Result<CoreRef<'_>> {
         // SAFETY: By the type invariants, and the result borrows `self`.
-        unsafe { CoreRef::get(self.device(), self.number, index) }
+        unsafe { CoreRef::get(self.device(), self.number(), index) }
     }
 
     pub(super) fn core_find(&self, key: &Key) -> Result<CoreRef<'_>> {
         // SAFETY: By the type invariants, and the result borrows `self`.
-        unsafe { CoreRef::find(self.device(), self.number, key) }
+        unsafe { CoreRef::find(self.device(), self.number(), key) }
     }
 
     /// Fails with `EAGAIN`, and asks for a scan, unless both answers are the same.
