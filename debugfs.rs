@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files in debugfs. Their columns are stable; new ones go at the end.
+//! The files in debugfs. Their columns, and the order of those, are stable.
 
 use crate::{
     capi::stats::Stats,
