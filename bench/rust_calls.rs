@@ -44,7 +44,14 @@ impl Question<'_> {
     fn find<'g>(&self, guard: &'g rcu::Guard) -> Result<&'g GidAttr> {
         // By number, so that no conversion is measured.
         let gid_type = GidType::Other(self.gid_type);
-        gid_cache::find_by_port(self.device, self.port, &self.gid, gid_type, self.netdev, guard)
+        gid_cache::find_by_port(
+            self.device,
+            self.port,
+            &self.gid,
+            gid_type,
+            self.netdev,
+            guard,
+        )
     }
 
     #[inline(always)]
@@ -71,7 +78,8 @@ extern "C" fn bench_rs_get(q: &Question<'_>) -> bool {
 
 #[no_mangle]
 extern "C" fn bench_rs_query(q: &Question<'_>) -> bool {
-    gid_cache::query(q.device, q.port, q.index).is_ok_and(|gid| gid.to_bytes()[8..] == q.gid.to_bytes()[8..])
+    gid_cache::query(q.device, q.port, q.index)
+        .is_ok_and(|gid| gid.to_bytes()[8..] == q.gid.to_bytes()[8..])
 }
 
 #[no_mangle]

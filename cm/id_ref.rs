@@ -200,7 +200,8 @@ impl IdRef {
     ) -> Option<(*const c_void, u8)> {
         let unreachable = event.event == bindings::rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE;
         let (data, len) = data::location(event);
-        let by_consumer = |wire| RejectionKind::of(wire, event.status, len.into()) == RejectionKind::Consumer;
+        let by_consumer =
+            |wire| RejectionKind::of(wire, event.status, len.into()) == RejectionKind::Consumer;
         match self.transport()? {
             Transport::Iwarp => by_consumer(Wire::Mpa),
             Transport::Other => false,

@@ -139,7 +139,7 @@ impl Journal {
     }
 
     /// Copies a slot of ib_core's into a vacant one of ours.
-    fn add(&mut self, port: &Port, index: u32, cause: Cause) -> Result {
+    fn add(&mut self, port: &Port, index: u32, passed_over: bool) -> Result {
         // Allocate first: a reference that is held while sleeping can move other GIDs.
         let memory = KBox::new_uninit(GFP_KERNEL)?;
         let guard = rcu::read_lock();
@@ -151,26 +151,39 @@ impl Journal {
         };
         // SAFETY: By the invariants of `State`.
         let entry = unsafe { port.table.insert(KBox::write(memory, entry), &guard) }?;
-        self.history.added(port, entry, cause == Cause::Event);
+        self.history.added(port, entry, passed_over);
         self.tell(true, entry);
         Ok(())
     }
 
     /// Makes the table equal to `rows`. Only additions can fail.
     fn merge(&mut self, port: &Port, rows: &[Row], cause: Cause) -> Result {
-        let mut rest = rows.iter().peekable();
+        let (mut rest, mut kept) = (rows, 0);
         let mut changed = self.retain(port, |entry| {
-            while rest.next_if(|row| row.index() < entry.index()).is_some() {}
-            rest.next_if(|row| row.index() == entry.index())
-                .is_some_and(|row| {
-                    (cause == Cause::Event && row.resembles(entry))
-                        || port
-                            .core_get(entry.index())
-                            .is_ok_and(|attr| entry.mirrors(&attr))
-                })
+            let mut keep = false;
+            while let [row, tail @ ..] = rest {
+                if row.index() >= entry.index() {
+                    keep = row.index() == entry.index()
+                        && ((cause == Cause::Event && row.resembles(entry))
+                            || port.confirms(entry));
+                    rest = if keep { tail } else { rest };
+                    break;
+                }
+                rest = tail;
+            }
+            kept += usize::from(keep);
+            keep
         });
-        for row in rows.iter().filter(|row| port.table.is_vacant(row.index())) {
-            self.add(port, row.index(), cause)?;
+        let new = (0..)
+            .zip(rows)
+            .filter(|(_, row)| port.table.is_vacant(row.index()));
+        for (position, row) in new.take(rows.len() - kept) {
+            // Right after an event, a gap below is a slot that ib_core passed over.
+            self.add(
+                port,
+                row.index(),
+                cause == Cause::Event && position != row.index(),
+            )?;
             changed = true;
         }
         // An event that seems to change nothing may have swapped an entry for its look-alike.

@@ -62,7 +62,9 @@ impl Gid {
 
     #[inline]
     pub(crate) fn to_raw(self) -> bindings::ib_gid {
-        bindings::ib_gid { raw: self.to_bytes() }
+        bindings::ib_gid {
+            raw: self.to_bytes(),
+        }
     }
 
     /// Returns its two halves as they lie in memory.
@@ -74,7 +76,7 @@ impl Gid {
     /// Tells whether the first `bits` bits of both are the same.
     pub(super) fn shares_prefix(self, other: Self, bits: u8) -> bool {
         let [this, other] = [self, other].map(|gid| u128::from_be_bytes(gid.to_bytes()));
-(this ^ other).leading_zeros() >= bits.into()
+        (this ^ other).leading_zeros() >= bits.into()
     }
 }
 

@@ -85,14 +85,14 @@ impl History {
         Ok(Self(Ring::with_capacity(CAPACITY)?))
     }
 
-    /// Logs an addition. If it is `fresh`, the table is as it was when ib_core chose the slot.
-    pub(super) fn added(&mut self, port: &Port, entry: &GidAttr, fresh: bool) {
+    /// Logs an addition. If ib_core `passed_over` slots to make it, they are still vacant.
+    pub(super) fn added(&mut self, port: &Port, entry: &GidAttr, passed_over: bool) {
         let mut change = Change::new(true, port, entry);
         let last = self.iter().rfind(|old| old.concerns_the_same(&change));
         let old = last.filter(|old| !old.added && old.index != change.index);
         change.moved_from = old.map(|old| old.index);
 
-        if fresh {
+        if passed_over {
             // The GID's own old slot comes first, as it explains the move.
             let below = port.default_slots()..entry.index();
             let own = change.moved_from.map(u32::from);

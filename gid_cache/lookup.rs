@@ -103,7 +103,13 @@ fn whole_table<'g>(device: &Device, port: u32, guard: &'g Guard) -> Result<&'g T
 
 /// Fails with `empty` for an empty slot.
 #[inline(always)]
-fn slot<'g>(device: &Device, port: u32, index: u32, empty: Error, guard: &'g Guard) -> Result<&'g GidAttr> {
+fn slot<'g>(
+    device: &Device,
+    port: u32,
+    index: u32,
+    empty: Error,
+    guard: &'g Guard,
+) -> Result<&'g GidAttr> {
     match exact_table(device, port, guard) {
         Some(table) => table.get(index, guard)?.ok_or(empty),
         None => checked_slot(device, port, index, guard)?.ok_or(empty),

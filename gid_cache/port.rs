@@ -113,7 +113,8 @@ impl Port {
     #[inline(always)]
     pub(super) fn exact<'g>(device: &Device, number: u32, guard: &'g Guard) -> Option<&'g Self> {
         // Pairs with `set_behind`.
-        let test = |it: &Self| it.device() == device && it.state.load(Ordering::Acquire) == number.into();
+        let test =
+            |it: &Self| it.device() == device && it.state.load(Ordering::Acquire) == number.into();
         Self::find(bucket(device, number), guard, test)
     }
 
@@ -188,6 +189,13 @@ impl Port {
     pub(super) fn core_find(&self, key: &Key) -> Result<CoreRef<'_>> {
         // SAFETY: By the type invariants, and the result borrows `self`.
         unsafe { CoreRef::find(self.device(), self.number(), key) }
+    }
+
+    /// Tells whether ib_core's slot still holds what `entry` is a copy of.
+    #[inline(never)]
+    pub(super) fn confirms(&self, entry: &GidAttr) -> bool {
+        self.core_get(entry.index())
+            .is_ok_and(|attr| entry.mirrors(&attr))
     }
 
     /// Fails with `EAGAIN`, and asks for a scan, unless both answers are the same.

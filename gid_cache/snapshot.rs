@@ -22,7 +22,7 @@ impl Row {
         self.0.gid_index
     }
 
-    /// Tells whether the row looks like `entry`. Netdevs of two namespaces may look alike.
+    /// Tells whether the row looks like a RoCE `entry`. Netdevs of two namespaces may look alike.
     pub(super) fn resembles(&self, entry: &GidAttr) -> bool {
         self.0.gid == entry.gid().words()
             && self.0.gid_type == entry.key.gid_type
@@ -33,15 +33,11 @@ impl Row {
 /// A buffer that is large enough for every device that it was reserved for.
 pub(super) struct Snapshot {
     rows: KVVec<Row>,
-    used: usize,
 }
 
 impl Snapshot {
     pub(super) const fn new() -> Self {
-        Self {
-            rows: KVVec::new(),
-            used: 0,
-        }
+        Self { rows: KVVec::new() }
     }
 
     pub(super) fn reserve(&mut self, device: &Device) -> Result {
@@ -53,14 +49,9 @@ impl Snapshot {
 
     /// Returns the rows of `port` in the order of their slots. C: `rdma_query_gid_table`.
     pub(super) fn take(&mut self, port: &Port) -> Result<&[Row]> {
-        // ib_core leaves this field alone where there is no netdev.
-        for row in self.rows.iter_mut().take(self.used) {
-            row.0.netdev_ifindex = 0;
-        }
         let (buffer, len) = (self.rows.as_mut_ptr().cast(), self.rows.len());
         // SAFETY: The device is set up, and the buffer has that many rows, which are transparent.
         let count = unsafe { bindings::rdma_query_gid_table(port.device().as_ptr(), buffer, len) };
-        self.used = usize::try_from(count).unwrap_or(len);
         let rows = self.rows.get(..usize::try_from(count)?).ok_or(EINVAL)?;
 
         let start = rows.partition_point(|row| row.0.port_num < port.number());

@@ -10,12 +10,7 @@ use super::{
     },
     ring::Ring,
     table::Table,
-    Family,
-    Gid,
-    GidAttr,
-    GidType,
-    Key,
-    SelectError,
+    Family, Gid, GidAttr, GidType, Key, SelectError,
 };
 use crate::sys::net::AddressState;
 use core::net::Ipv4Addr;
@@ -71,9 +66,15 @@ fn agrees(table: &Table, model: &[Option<Key>], wanted: &Key) -> bool {
     let slot = |at| table.get(at, &guard).map(|it| it.map(|entry| entry.key));
 
     table.find(wanted, &guard).map(index) == lowest(wanted.netdev)
-        && table.find_by_filter(&wanted.gid, same_type, &guard).map(index) == lowest(0)
+        && table
+            .find_by_filter(&wanted.gid, same_type, &guard)
+            .map(index)
+            == lowest(0)
         && (0..).zip(model).all(|(at, key)| slot(at) == Ok(*key))
-        && table.iter(&guard).map(|it| it.key).eq(model.iter().flatten().copied())
+        && table
+            .iter(&guard)
+            .map(|it| it.key)
+            .eq(model.iter().flatten().copied())
 }
 
 fn prints(text: kernel::fmt::Arguments<'_>, want: &str) -> bool {
@@ -179,9 +180,15 @@ mod text {
     fn prints_as_people_and_sysfs_do() {
         let (v4, v6) = (gid("192.0.2.1"), gid("fe80:0:0:0:0:0:0:1"));
         assert!(prints(fmt!("{} {}", v4, v6), "::ffff:192.0.2.1 fe80::1"));
-        assert!(prints(fmt!("{:#}", v4), "0000:0000:0000:0000:0000:ffff:c000:0201"));
+        assert!(prints(
+            fmt!("{:#}", v4),
+            "0000:0000:0000:0000:0000:ffff:c000:0201"
+        ));
         assert!(prints(fmt!("{} {}", GidType::Ib, GidType::RoceV1), "IB v1"));
-        assert!(prints(fmt!("{} {}", GidType::RoceV2, GidType::from_raw(7)), "v2 7"));
+        assert!(prints(
+            fmt!("{} {}", GidType::RoceV2, GidType::from_raw(7)),
+            "v2 7"
+        ));
     }
 
     #[test]
@@ -189,8 +196,14 @@ mod text {
         let mut dice = Dice(2);
         for _ in 0..200 {
             let gid = Gid::from_bytes([(); 16].map(|()| [0, 0, 0xff, 7][dice.roll(4) as usize]));
-            assert_eq!(CString::try_from_fmt(fmt!("{}", gid))?.to_str()?.parse(), Ok(gid));
-            assert_eq!(CString::try_from_fmt(fmt!("{:#}", gid))?.to_str()?.parse(), Ok(gid));
+            assert_eq!(
+                CString::try_from_fmt(fmt!("{}", gid))?.to_str()?.parse(),
+                Ok(gid)
+            );
+            assert_eq!(
+                CString::try_from_fmt(fmt!("{:#}", gid))?.to_str()?.parse(),
+                Ok(gid)
+            );
             assert_eq!(Gid::from(gid.to_ip()), gid);
         }
         Ok(())
@@ -198,7 +211,16 @@ mod text {
 
     #[test]
     fn refuses_other_text() {
-        for text in ["", ":", "192.0.2", "192.0.2.256", "1::2::3", "fe80::1%d0", "::1 ", "g::"] {
+        for text in [
+            "",
+            ":",
+            "192.0.2",
+            "192.0.2.256",
+            "1::2::3",
+            "fe80::1%d0",
+            "::1 ",
+            "g::",
+        ] {
             assert_eq!(text.parse::<Gid>(), Err(EINVAL));
         }
     }
@@ -214,7 +236,13 @@ mod selection {
             gid_type: GidType::RoceV1,
             ..v2("192.0.2.1")
         };
-        let all = [v1, v2("fe80::1"), v2("169.254.0.1"), v2("10.0.0.1"), v2("2001:db8::1")];
+        let all = [
+            v1,
+            v2("fe80::1"),
+            v2("169.254.0.1"),
+            v2("10.0.0.1"),
+            v2("2001:db8::1"),
+        ];
         assert_eq!(choose(&Wishes::default(), &all), Ok(3));
         assert_eq!(choose(&Wishes::default(), &all[..3]), Ok(1));
     }
@@ -223,7 +251,12 @@ mod selection {
     fn prefers_the_destinations_family_and_subnet() {
         let all = ["fe80::1", "192.0.2.1", "198.51.100.1", "2001:db8::1"].map(v2);
         let mut wishes = Wishes::default();
-        for (to, best) in [("198.51.100.9", 2), ("203.0.113.9", 1), ("3fff::9", 3), ("fe80::9", 0)] {
+        for (to, best) in [
+            ("198.51.100.9", 2),
+            ("203.0.113.9", 1),
+            ("3fff::9", 3),
+            ("fe80::9", 0),
+        ] {
             wishes.destination = Some(gid(to));
             assert_eq!(choose(&wishes, &all), Ok(best));
         }
@@ -265,7 +298,10 @@ mod selection {
             assert_eq!(choose(&wishes, &[v2(subnet)]), Ok(0));
             for too_long in [longest + 1, u8::MAX] {
                 wishes.subnet = Some((gid(subnet), too_long));
-                assert_eq!(choose(&wishes, &[v2(subnet)]), Err(SelectError::Lookup(EINVAL)));
+                assert_eq!(
+                    choose(&wishes, &[v2(subnet)]),
+                    Err(SelectError::Lookup(EINVAL))
+                );
             }
         }
     }

@@ -84,13 +84,6 @@ fn raw<T: ?Sized, const ID: u64>(work: &Work<T, ID>) -> *mut bindings::work_stru
     unsafe { Work::raw_get(work) }
 }
 
-/// Waits for the latest queueing of `work` to finish. Sleeps. C: `flush_work`.
-pub(crate) fn flush<T: ?Sized, const ID: u64>(work: &Work<T, ID>) {
-    might_sleep();
-    // SAFETY: A `Work` is always initialised.
-    unsafe { bindings::flush_work(raw(work)) };
-}
-
 /// Tells whether the caller runs inside `work`. C: `current_work`.
 pub(crate) fn is_current<T: ?Sized, const ID: u64>(work: &Work<T, ID>) -> bool {
     // SAFETY: It has no preconditions.

@@ -54,11 +54,6 @@ impl Attachment {
         Self(Loan(Core::add_handle(core)))
     }
 
-    /// Refuses further posts and starts the drain. Any context.
-    pub(crate) fn close(&self) {
-        Core::close(&self.0 .0);
-    }
-
     /// Returns whether dropping `self` would wait for the current task.
     pub(crate) fn in_callback(&self) -> bool {
         self.0 .0.in_callback()

@@ -131,7 +131,11 @@ impl Question<'_> {
             selector = selector.netdev(netdev);
         }
         if self.family != 0 {
-            selector = selector.family(if self.family == 4 { Family::V4 } else { Family::V6 });
+            selector = selector.family(if self.family == 4 {
+                Family::V4
+            } else {
+                Family::V6
+            });
         }
         if self.gid_type >= 0 {
             selector = selector.gid_type(self.gid_type());

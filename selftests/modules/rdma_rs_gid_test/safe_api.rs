@@ -64,7 +64,10 @@ extern "C" fn gid_rs_ask(question: &Question<'_>, answer: &mut Answer) {
 }
 
 #[no_mangle]
-extern "C" fn gid_rs_hold(question: &Question<'_>, answer: &mut Answer) -> Option<NonNull<GidAttr>> {
+extern "C" fn gid_rs_hold(
+    question: &Question<'_>,
+    answer: &mut Answer,
+) -> Option<NonNull<GidAttr>> {
     let held = question.hold(answer).map(ARef::into_raw);
     held.inspect_err(|error| answer.err = error.to_errno()).ok()
 }
