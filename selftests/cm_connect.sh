@@ -123,6 +123,14 @@ listener_options() {
 	expect_cm "Reset -104 0 -" connect rc "${NET[siw]}1:$PORT" reject:1
 	cm reset
 
+	cm listen rc "$RXE:$PORT" 16
+	cm listen ud "$RXE:$PORT" 16
+	cm listen rc "${NET[siw]}1:$PORT" 16
+	expect_cm "Consumer 28 148 " connect rc "${NET[rxe]}2:$PORT" reject:1
+	expect_cm "Consumer 2 136 " connect ud "${NET[rxe]}2:$PORT" reject:1
+	expect_cm "NoListener -111 0 -" connect rc "${NET[siw]}2:$PORT" reject:1
+	cm reset
+
 	cm listen rc "0.0.0.0:$PORT" 16 rnic
 	expect_cm "NoListener 8 148 -" connect rc "$RXE:$PORT" reject:1
 	expect_cm "Consumer -104 1 a" connect rc "${NET[siw]}1:$PORT" reject:1
@@ -378,7 +386,7 @@ tcm "a UD connect finds the QP that rdma_cm made" ud_lookup "$RXE" "::ffff:$RXE"
 tcm "a UD connect over IPv6 finds the server's own QP" \
 	ud_lookup "[${NET6[rxe]}1]" "${NET6[rxe]}1" own
 tcm "options and parameters reach the path and the peer" options_reach_the_peer
-tcm "a listener keeps to its address family and node type" listener_options
+tcm "a listener keeps to its address, family and node type" listener_options
 tcm "bad arguments and calls out of turn are errors" expect_cm "" misuse "$RXE:$PORT"
 tcm "a multicast group is joined and left" multicast
 tcm "a waiting connect times out, and the kept request closes" peer_gives_up
