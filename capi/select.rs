@@ -48,13 +48,14 @@ unsafe fn selector<'a>(
     if let Some(netdev) = unsafe { from.ndev.cast::<NetDevice>().as_ref() } {
         to = to.netdev(netdev);
     }
-    // SAFETY: By the safety requirements; `Gid` has the layout of `union ib_gid`.
-    if let Some(subnet) = unsafe { from.subnet.cast::<Gid>().as_ref() } {
-        to = to.subnet(*subnet, from.prefix_len);
+    if !from.subnet.is_null() {
+        // SAFETY: By the safety requirements. A GID in a packet may be unaligned.
+        let subnet = unsafe { from.subnet.cast::<Gid>().read_unaligned() };
+        to = to.subnet(subnet, from.prefix_len);
     }
-    // SAFETY: Likewise.
-    if let Some(destination) = unsafe { from.dgid.cast::<Gid>().as_ref() } {
-        to = to.destination(*destination);
+    if !from.dgid.is_null() {
+        // SAFETY: Likewise.
+        to = to.destination(unsafe { from.dgid.cast::<Gid>().read_unaligned() });
     }
     for bit in (0..u32::BITS).filter(|bit| from.gid_types >> bit & 1 != 0) {
         to = to.gid_type(GidType::from_raw(bit));

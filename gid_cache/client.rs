@@ -38,9 +38,12 @@ unsafe extern "C" fn on_event(_: *mut bindings::ib_event_handler, event: *mut bi
     let event = unsafe { &*event };
     // SAFETY: A device outlives its handlers.
     let device = unsafe { Device::from_ptr(event.device) };
-    let changed = event.event == bindings::ib_event_type_IB_EVENT_GID_CHANGE;
-    // SAFETY: The union is initialised, and for this kind of event it names a port.
-    follow::update(device, changed.then_some(unsafe { event.element.port_num }));
+    let changed = match event.event {
+        // SAFETY: This kind of event names a port.
+        bindings::ib_event_type_IB_EVENT_GID_CHANGE => Some(unsafe { event.element.port_num }),
+        _ => None,
+    };
+    follow::update(device, changed);
 }
 
 struct Follower;
@@ -58,7 +61,7 @@ impl Follower {
         // SAFETY: The handler stays in its `Arc` until `remove` has unregistered it.
         unsafe { bindings::ib_register_event_handler(handler.0.get()) };
         // The first scan comes last, so that no change falls between it and the handler.
-        follow::update(device, None);
+        follow::scan_device(device);
         Ok(handler)
     }
 }

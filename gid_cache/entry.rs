@@ -314,7 +314,10 @@ impl GidAttr {
         let port = self.owner.get(&guard).ok_or(ESTALE)?;
         let attr = port.core_get(self.index);
         match attr {
-            Ok(attr) if self.mirrors(&attr) => PinnedGid::new(&attr),
+            Ok(attr) if self.mirrors(&attr) => {
+                // A device that is being removed makes its entries stale next.
+                PinnedGid::new(&attr).map_err(|error| if error == ENODEV { ESTALE } else { error })
+            }
             _ => {
                 port.refresh_if_silent();
                 Err(ESTALE)

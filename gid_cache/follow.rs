@@ -60,7 +60,7 @@ enum Cause {
 /// # Invariants
 ///
 /// The only one is in [`STATE`], and so is the only `Journal`: who has either exclusively is the
-/// only writer of all tables and of the port map. All of `ports` are published.
+/// only writer of all tables and of the port map.
 struct State {
     ports: KVec<KBox<Port>>,
     snapshot: Snapshot,
@@ -84,8 +84,10 @@ impl State {
             let rows = self.snapshot.take(port);
             let result = rows.and_then(|rows| self.journal.merge(port, rows, cause));
             port.set_behind(result.is_err());
-            if result.is_err() {
-                CATCH_UP.schedule(RETRY);
+            // ib_core reloads a silent table by deleting and adding each entry, and the scan may
+            // have fallen between the two.
+            if result.is_err() || (result == Ok(true) && port.is_silent()) {
+                port.request_scan(RETRY);
             }
         }
     }
@@ -146,7 +148,7 @@ impl Journal {
         let attr = port.core_get(index).ok();
         // SAFETY: The entry goes into this port's table.
         let Some(entry) = attr.and_then(|attr| unsafe { GidAttr::copy_of(&attr, port) }) else {
-            // It is gone again, and that brings its own event.
+            // It is gone again, which brings an event or another scan.
             return Ok(());
         };
         // SAFETY: By the invariants of `State`.
@@ -156,8 +158,8 @@ impl Journal {
         Ok(())
     }
 
-    /// Makes the table equal to `rows`. Only additions can fail.
-    fn merge(&mut self, port: &Port, rows: &[Row], cause: Cause) -> Result {
+    /// Makes the table equal to `rows`, and tells whether it differed. Only additions can fail.
+    fn merge(&mut self, port: &Port, rows: &[Row], cause: Cause) -> Result<bool> {
         let (mut rest, mut kept) = (rows, 0);
         let mut changed = self.retain(port, |entry| {
             let mut keep = false;
@@ -190,7 +192,7 @@ impl Journal {
         if cause == Cause::Event && !changed {
             return self.merge(port, rows, Cause::Doubt);
         }
-        Ok(())
+        Ok(changed)
     }
 }
 
@@ -242,20 +244,34 @@ pub(super) unsafe fn add_device(device: &Device) -> Result {
 
 /// Makes every entry of `device` stale, and forgets its ports. Waits for no holder.
 pub(super) fn remove_device(device: &Device) {
+    for port in STATE
+        .lock()
+        .ports
+        .iter()
+        .filter(|port| port.device() == device)
+    {
+        // SAFETY: By the invariants of `State`.
+        unsafe { port.withdraw() };
+    }
+    // A reader that already has a port must not take its emptied table for ib_core's.
+    rcu::synchronize_rcu();
     loop {
         let mut state = STATE.lock();
         let at = state.ports.iter().position(|port| port.device() == device);
         let Some(port) = at.and_then(|at| state.ports.remove(at).ok()) else {
             return;
         };
-        // SAFETY: By the invariants of `State`.
-        unsafe { port.withdraw() };
-        // A reader that already has the port must not take a miss for ib_core's answer.
-        port.set_behind(true);
         state.journal.retain(&port, |_| false);
         drop(state);
+        // Entries led to the port too.
         rcu::synchronize_rcu();
     }
+}
+
+/// Scans every port of `device`, even one that an earlier scan has caught up.
+pub(super) fn scan_device(device: &Device) {
+    let doubt = |port: &Port| (port.device() == device).then_some(Cause::Doubt);
+    STATE.lock().scan(doubt);
 }
 
 /// Follows an event of `device`. `changed` is the port whose GIDs it says have changed.

@@ -19,7 +19,6 @@ use crate::{
     },
 };
 use kernel::{
-    alloc::Flags,
     prelude::*,
     sync::{
         aref::ARef,
@@ -28,6 +27,7 @@ use kernel::{
             Guard, //
         },
     },
+    task::might_sleep,
 };
 
 /// Returns a port's table, if that alone answers every question.
@@ -194,9 +194,10 @@ pub fn entries<'g>(
     Ok(whole_table(device, port, guard)?.iter(guard))
 }
 
-/// Returns the [`entries`] of all ports. C: `rdma_query_gid_table`. Sleeps if `flags` allow it.
-pub fn query_table(device: &Device, flags: Flags) -> Result<KVVec<ARef<GidAttr>>> {
-    let mut all = KVVec::with_capacity(device.gid_slots(), flags)?;
+/// Returns the [`entries`] of all ports. C: `rdma_query_gid_table`. Sleeps.
+pub fn query_table(device: &Device) -> Result<KVVec<ARef<GidAttr>>> {
+    might_sleep();
+    let mut all = KVVec::with_capacity(device.gid_slots(), GFP_KERNEL)?;
     let guard = rcu::read_lock();
     for port in device.ports() {
         for entry in entries(device, port, &guard)? {

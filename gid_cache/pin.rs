@@ -62,9 +62,16 @@ impl_list_item! { impl ListItem<0> for Record { using ListLinks { self.links }; 
 impl Record {
     fn is_stale(&self) -> bool {
         let guard = rcu::read_lock();
-        let port = Port::of(&self.device, self.attr.port(), &guard);
-        let current = port.and_then(|port| port.core_get(self.attr.index()).ok());
-        current.is_none_or(|current| current.as_ptr() != self.attr.as_ptr())
+        let Some(port) = Port::of(&self.device, self.attr.port(), &guard) else {
+            return true;
+        };
+        // A reload replaces every entry of a silent table, even with the same GID.
+        let is_ours = |now: CoreRef<'_>| {
+            now.as_ptr() == self.attr.as_ptr()
+                || (port.is_silent() && now.key().gid == self.attr.key().gid)
+        };
+        let current = port.core_get(self.attr.index());
+        !current.is_ok_and(is_ours)
     }
 }
 

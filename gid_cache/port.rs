@@ -31,14 +31,15 @@ use core::{
 };
 use kernel::{
     prelude::*,
-    sync::rcu::Guard, //
+    sync::rcu::Guard,
+    time::Msecs, //
 };
 
 /// ib_core changes the table without an event, as it does on InfiniBand and iWARP.
 const SILENT: u64 = 1 << 32;
 /// The table may lack entries.
 const BEHIND: u64 = 1 << 33;
-/// A reader has seen the table differ from ib_core's.
+/// The table may differ from ib_core's, and a scan is due.
 const DIFFERS: u64 = 1 << 34;
 
 /// # Invariants
@@ -149,7 +150,7 @@ impl Port {
 
     /// Tells whether the table alone answers every question.
     pub(super) fn is_exact(&self) -> bool {
-        !self.has(SILENT | BEHIND)
+        !self.has(SILENT | BEHIND | DIFFERS)
     }
 
     pub(super) fn is_silent(&self) -> bool {
@@ -170,14 +171,18 @@ impl Port {
 
     /// Tells whether the port needs a scan, which the caller must then make.
     pub(super) fn take_scan_request(&self) -> bool {
-        self.state.fetch_and(!DIFFERS, Ordering::AcqRel) & (BEHIND | DIFFERS) != 0
+        self.state.fetch_and(!DIFFERS, Ordering::AcqRel) & DIFFERS != 0
+    }
+
+    pub(super) fn request_scan(&self, delay: Msecs) {
+        self.state.fetch_or(DIFFERS, Ordering::AcqRel);
+        follow::CATCH_UP.schedule(delay);
     }
 
     /// Asks for a scan, unless an event will bring one anyway.
     pub(super) fn refresh_if_silent(&self) {
         if self.is_silent() {
-            self.state.fetch_or(DIFFERS, Ordering::AcqRel);
-            follow::CATCH_UP.schedule(0);
+            self.request_scan(0);
         }
     }
 

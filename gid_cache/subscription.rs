@@ -56,7 +56,8 @@ pub enum Event<'a> {
 
 /// A receiver of the changes of all devices' tables.
 pub trait Subscriber: Send + 'static {
-    /// Takes the next event. It may sleep and take RTNL; it delays only its own later events.
+    /// Takes the next event. It may sleep and take RTNL. That delays its own later events, and the
+    /// unloading of any consumer, but never ib_core.
     fn event(&mut self, event: Event<'_>);
 }
 

@@ -201,9 +201,9 @@ set_ib_gid() {
 	provider event "$prov" 1 gid
 }
 
-# catches_up "WORD..." QUESTION...: C is right at once, and Rust after one EAGAIN.
+# catches_up "WORD..." QUESTION...: C is right at once. Rust says EAGAIN until it is.
 catches_up() {
-	expect_says -EAGAIN ask rust "${@:2}"
+	caught_up "$@" || true
 	expect_says "$1" ask c "${@:2}"
 	wait_until caught_up "$@"
 }
@@ -255,6 +255,10 @@ replaced_ib_entry() {
 	consumer compare
 	hold 0 rust get "$prov" index=3
 	consumer again 0 1
+	# A reload that changes nothing makes nothing stale.
+	provider event "$prov" 1 gid
+	expect_says stale=0 show 0
+	expect_says stale=0 show 1
 	set_ib_gid 3 fe80::b
 	expect_says ESTALE again 0 2
 	consumer compare

@@ -158,7 +158,7 @@ unsafe extern "C" fn gid_rs_table(device: &Device, rows: *mut Row, max: usize) -
     // SAFETY: By the safety requirements.
     let rows = unsafe { core::slice::from_raw_parts_mut(rows, max) };
     from_result(|| {
-        let table = gid_cache::query_table(device, GFP_KERNEL)?;
+        let table = gid_cache::query_table(device)?;
         fill(rows, table.iter().map(|entry| &**entry))
     })
 }
