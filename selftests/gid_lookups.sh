@@ -1,7 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
+# needs: !CONFIG_KASAN
 #
 # Lookups from Rust and C on every link layer, against ib_core and sysfs.
+# With sanitizers, gid_differential.sh makes the same lookups in fewer processes.
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"
@@ -307,7 +309,6 @@ client() {
 many_devices() {
 	local i count=39
 
-	! slow_kernel || count=9
 	for ((i = 0; i < count; i++)); do
 		defer del_provider "many$i"
 		provider add "many$i" "$link"

@@ -1,0 +1,122 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# needs: !CONFIG_KASAN
+#
+# The choice of a source GID, from Rust and C.
+
+# shellcheck source=selftests/lib/gid.sh
+. "$(dirname "$0")/lib/gid.sh"
+
+link='' rxe='' prov='' vlan='' rows=''
+
+load_consumer
+add_dummy link
+add_rxe rxe "$link"
+
+namespaces() {
+	local spaces=('' '' '') inodes=('' '' '') i
+
+	for i in 0 1 2; do
+		add_netns "spaces[$i]"
+		netns_inode "inodes[$i]" "${spaces[i]}"
+	done
+	for i in 0 1; do
+		change "link add link $link name eth0 netns ${spaces[i]} type macvlan"
+		defer settle
+		defer ip -n "${spaces[i]}" link delete eth0
+		ip -n "${spaces[i]}" -batch - <<<"address add 192.0.2.1$i/24 dev eth0"$'\n'"link set eth0 up"
+	done
+	settle
+	for i in 0 1; do
+		both_say "gid=::ffff:192.0.2.1$i netdev=eth0" select "$rxe" net="${inodes[i]}"
+		both_say "gid=::ffff:192.0.2.1$i" select "$rxe" netdev="eth0@${inodes[i]}"
+		rows_of rows gids "^$rxe .* eth0 192.0.2.1$i "
+		expect_match "$rows" " ${inodes[i]}\$"
+	done
+	both_say "-ENOENT namespace" select "$rxe" net="${inodes[2]}"
+	both_say "-ENOENT netdev" select "$rxe" net="${inodes[0]}" netdev="eth0@${inodes[1]}"
+	both_say "index=0 netdev=$link" select "$rxe" gid=192.0.2.10
+}
+
+routable_first() {
+	both_say index=0 select "$rxe"
+	add_address "$link" "$1"
+	both_say "index=1 gid=$2" select "$rxe"
+}
+
+ranking() {
+	add_provider prov "$link"
+	add_address "$link" 192.0.2.1/24 198.51.100.1/24 2001:db8:1::1/64 2001:db8:2::1/64
+	both_say "port=2 type=v2" select "$prov"
+	both_say "type=v1 gid=::ffff:192.0.2.1" select "$prov" type=v1 family=4
+	both_say "port=1 type=IB" select "$prov" port=1
+	both_say "type=v2 gid=::ffff:198.51.100.1" select "$prov" gid=198.51.100.9
+	both_say "type=v2 gid=2001:db8:2::1" select "$prov" gid=2001:db8:2::9
+	both_say "gid=::ffff:192.0.2.1" select "$prov" gid=203.0.113.9
+	both_say "gid=2001:db8:1::1" select "$prov" family=6 gid=198.51.100.9
+	both_say "gid=::ffff:198.51.100.1" select "$prov" subnet=198.51.0.0 prefix=16
+	both_say "gid=2001:db8:2::1" select "$prov" subnet=2001:db8:2:: prefix=47
+	both_say index=0 select "$rxe" gid=fe80::9
+}
+
+reasons() {
+	add_provider prov
+	add_address "$link" 2001:db8::1/64
+	both_say "-ENOENT no-entries" select "$prov" port=2
+	both_say "-ENOENT netdev" select "$rxe" netdev=lo
+	both_say "-ENOENT type" select "$rxe" type=v1
+	both_say "-ENOENT family" select "$rxe" family=4
+	both_say "-ENOENT subnet" select "$rxe" subnet=2001:db8:9:: prefix=64
+	both_say -EINVAL select "$rxe" port=2
+	both_say -EINVAL select "$rxe" subnet=192.0.2.0 prefix=33
+	both_say -EINVAL select "$rxe" subnet=2001:db8:: prefix=129
+	expect_says -EINVAL ask c select "$rxe" family=1
+
+	add_upper vlan "$link" "vlan id 100" 192.0.2.1/24
+	both_say "netdev=$vlan" select "$rxe" family=4
+	change "link set $vlan down"
+	both_say "-ENOENT link-down" select "$rxe" family=4
+}
+
+links_without_carrier() {
+	local near='' far=''
+
+	add_veth near far 192.0.2.1/24
+	add_provider prov "$near"
+	both_say "port=2 gid=::ffff:192.0.2.1" select "$prov"
+	change "link set $far down"
+	both_say "-ENOENT link-down" select "$prov" port=2
+	both_say "port=1 type=IB" select "$prov"
+	provider event "$prov" 1 error
+	both_say "-ENOENT link-down" select "$prov"
+}
+
+has_flag() {
+	[[ $(ip address show dev "$1" "$2") == *"$3"* ]]
+}
+
+unusable_addresses() {
+	local near='' far=''
+
+	add_veth near far "" 2001:db8:1::1/64
+	add_provider prov "$near"
+	change "address add 2001:db8:1::1/64 dev $near"
+	wait_until has_flag "$near" dadfailed 2001:db8:1::1
+	echo 100000 >"/proc/sys/net/ipv6/conf/$near/dad_transmits"
+	change "address add 2001:db8:2::1/64 dev $near"
+
+	all_say "netdev=$near" find_port "$prov" port=2 gid=2001:db8:2::1
+	both_say "-ENOENT tentative" select "$prov" port=2 subnet=2001:db8:: prefix=32
+	add_address "$near" 2001:db8:3::1/64
+	both_say gid=2001:db8:3::1 select "$prov" port=2 gid=2001:db8:1::9
+	both_say gid=2001:db8:3::1 select "$prov" port=2 gid=2001:db8:2::9
+}
+
+t "selection gives each namespace its own macvlan, and a third the reason" namespaces
+t "selection prefers a global IPv6 address to slot 0" routable_first 2001:db8::1/64 2001:db8::1
+t "selection prefers an address in 10.0.0.0/8 to slot 0" routable_first 10.0.0.1/8 ::ffff:10.0.0.1
+t "selection prefers v2, then the destination's family and subnet" ranking
+t "selection names the constraint that removed the last candidates" reasons
+t "selection passes over a link without carrier, and an IB port that is down" links_without_carrier
+t "selection passes over tentative and duplicate addresses" unusable_addresses
+run_tests
