@@ -265,6 +265,9 @@ static const struct ib_device_ops provider_ops = {
 	.reg_user_mr = reg_user_mr,
 	.req_notify_cq = req_notify_cq,
 
+	/* ib_core fills these in before the driver can refuse them. */
+	.size_ib_cq = sizeof(struct ib_cq),
+	.size_ib_qp = sizeof(struct ib_qp),
 	INIT_RDMA_OBJ_SIZE(ib_ah, provider_ah, ib),
 	INIT_RDMA_OBJ_SIZE(ib_pd, provider_pd, ib),
 };
