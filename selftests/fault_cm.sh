@@ -16,27 +16,39 @@
 FAILSLAB=$DEBUGFS/failslab
 INTERVAL=256
 
-# configure NAME VALUE: until the test ends.
+# configure FILE VALUE: until the test ends. A relative FILE is one of failslab's.
 configure() {
-	local old
+	local file=$1 old
 
-	read -r old <"$FAILSLAB/$1"
-	defer write "$1" "$old"
-	write "$1" "$2"
+	[[ $file == /* ]] || file=$FAILSLAB/$file
+	read -r old <"$file"
+	defer eval "echo $old >$file"
+	echo "$2" >"$file"
 }
 
-write() {
-	echo "$2" >"$FAILSLAB/$1"
+arm() {
+	echo 1 >"$FAILSLAB/times"
 }
 
-# Limits the failures to stacks with an address in the text of the two modules.
-watch_modules() {
-	local symbols end
+aim() {
+	local table symbols cache
 
-	mapfile -t symbols < <(grep -E '\[rdma_(cm_rs|rs_careless)\]$' /proc/kallsyms | grep -i '^[^ ]* t ' | sort)
-	printf -v end %#x $((0x${symbols[-1]%% *} | 0xfff))
+	table=$(grep -A1 -E ' [tT] (__vmalloc_node_range_noprof|.*\[rdma_(cm_rs|rs_careless)\])$' /proc/kallsyms)
+	mapfile -t symbols < <(grep -E ' [tT] .*\[rdma_(cm_rs|rs_careless)\]$' <<<"$table" | sort)
 	configure require-start "0x${symbols[0]%% *}"
-	configure require-end "$end"
+	configure require-end "0x${symbols[-1]:0:13}fff"
+	configure stacktrace-depth 16
+
+	# vmalloc, which the drivers' queues use, would answer with a stack trace.
+	mapfile -t -n 2 symbols <<<"$table"
+	configure reject-start "0x${symbols[0]%% *}"
+	configure reject-end "0x${symbols[1]%% *}"
+
+	# kmemleak's record of each allocation would count as another.
+	configure cache-filter Y
+	for cache in /sys/kernel/slab/kmalloc-[0-9]*; do
+		configure "$cache/failslab" 1
+	done
 }
 
 fired() {
@@ -63,13 +75,13 @@ walk() {
 	configure probability 100
 
 	# Counting stops with each failure, so from here on the count is known.
-	write times 1
+	arm
 	attempt allocate "$INTERVAL"
 	fired || fail "failslab does not see the consumer"
 
 	for ((n = 1; ; n++)); do
 		((n < INTERVAL)) || fail "there are more than $INTERVAL allocations"
-		write times 1
+		arm
 		attempt allocate $((INTERVAL - n))
 		attempt pair "$HOST:$((PORT + n))"
 		outcome=$REPLY
@@ -77,7 +89,7 @@ walk() {
 		[ -z "$outcome" ] || errors=$((errors + 1))
 		wait_until counted live -eq 0
 	done
-	write times 0
+	echo 0 >"$FAILSLAB/times"
 	echo "# $((n - 1)) allocations failed in turn; $errors of them ended the attempt"
 	expect_eq "$outcome" "" "the attempt without a failure"
 	((errors >= 15)) || fail "too few failures reached the consumer"
@@ -88,7 +100,7 @@ unload rdma_rxe
 unload siw
 load rdma_cm_rs
 load rdma_rs_careless
-watch_modules
+aim
 careless_setup
 t "rxe: each allocation of a connection's life fails once, and nothing is left" walk rxe
 t "siw: each allocation of a connection's life fails once, and nothing is left" walk siw
