@@ -178,6 +178,7 @@ no_devices() {
 
 # nvme_target DRIVER: a target at HERE, port 4420, with one namespace in a file.
 nvme_target() {
+	# shellcheck disable=SC2034 # add_rdma sets it.
 	local link device subsystem=$NVMET/subsystems/$NQN port=$NVMET/ports/1
 
 	use_adopted

@@ -10,7 +10,7 @@
  *   vanish STEP N    N times, go away after "request", "response" (RoCE only)
  *                    or "established"
  *   truncate         over plain TCP, send each prefix of an MPA request, then reset
- *   burst N R        connect N times at once; say when R have been rejected, and stay
+ *   burst N R        connect N times at once; say when R have been rejected, and wait
  *   stay             connect, and print each event until the other side ends it
  *   flood            connect and leave, over and over
  *   serve            listen; a request's first byte says what to do with it and
@@ -193,16 +193,25 @@ static void truncate_mpa(void)
 	/* The key, no flags, revision 1, and four bytes of private data. */
 	static const char frame[] = "MPA ID Req Frame\0\1\0\4data";
 	const struct linger reset = { .l_onoff = 1 };
+	int fds[sizeof(frame)];
+	char reply;
 
 	for (size_t len = 0; len < sizeof(frame); len++) {
-		int fd = socket(AF_INET, SOCK_STREAM, 0);
-
-		if (connect(fd, (struct sockaddr *)&address, sizeof(address)) ||
-		    write(fd, frame, len) < 0 ||
-		    setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset)))
+		fds[len] = socket(AF_INET, SOCK_STREAM, 0);
+		if (connect(fds[len], (struct sockaddr *)&address, sizeof(address)) ||
+		    write(fds[len], frame, len) < 0 ||
+		    setsockopt(fds[len], SOL_SOCKET, SO_LINGER, &reset, sizeof(reset)))
 			err(1, "sending %zu bytes", len);
-		close(fd);
 	}
+
+	/*
+	 * siw closes its listener if a socket ends before it has accepted that socket.
+	 * It accepts in order, so an answer to the whole frame shows that it has them all.
+	 */
+	if (read(fds[sizeof(frame) - 1], &reply, 1) != 1)
+		errx(1, "the whole request got no answer");
+	for (size_t len = 0; len < sizeof(frame); len++)
+		close(fds[len]);
 }
 
 static void burst(int count, int rejects)

@@ -15,7 +15,7 @@ expect_quiet_log() {
 	local lines
 
 	# ib_core says this of a dummy link when a local program queries its port.
-	mapfile -t lines < <(kernel_log | grep -v 'speed is unknown')
+	mapfile -t lines < <(kernel_log | sed '/speed is unknown/d')
 	((${#lines[@]} <= 3)) || fail "the log has ${#lines[@]} lines, such as: ${lines[-1]}"
 }
 

@@ -7,6 +7,7 @@ declare -A ADDRESS=([rxe]=192.0.2.1 [siw]=198.51.100.1)
 
 # Adds one rxe and one siw device, at ADDRESS, and loads the modules.
 careless_setup() {
+	# shellcheck disable=SC2034 # add_rdma sets it.
 	local driver link device
 
 	load rdma_cm_rs

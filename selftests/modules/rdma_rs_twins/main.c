@@ -21,11 +21,20 @@
 #include "../common/control.h"
 #include "twins.h"
 
-#define KERNELS(name) .name = rdma_##name,
-#define GET(name) ours.name = symbol_get(rdma_rs_##name); found &= !!ours.name;
-#define PUT(name) { if (ours.name) symbol_put(rdma_rs_##name); }
+#define GET(name)								\
+	do {									\
+		kernels.name = rdma_##name;					\
+		ours.name = symbol_get(rdma_rs_##name);				\
+		found &= !!ours.name;						\
+	} while (0)
 
-const struct calls kernels = { FOR_EACH_CALL(KERNELS) };
+#define PUT(name)								\
+	do {									\
+		if (ours.name)							\
+			symbol_put(rdma_rs_##name);				\
+	} while (0)
+
+struct calls kernels;
 struct calls ours;
 
 static bool attached;
@@ -72,7 +81,7 @@ static int attach(void)
 
 	if (ours.reject)
 		return -EBUSY;
-	FOR_EACH_CALL(GET)
+	FOR_EACH_CALL(GET);
 	WRITE_ONCE(attached, found);
 	return found ? 0 : -ENOENT;
 }
@@ -147,7 +156,7 @@ static void __exit twins_exit(void)
 	if (listener)
 		rdma_destroy_id(listener);
 	ib_unregister_client(&client);
-	FOR_EACH_CALL(PUT)
+	FOR_EACH_CALL(PUT);
 }
 module_exit(twins_exit);
 
