@@ -33,7 +33,7 @@ arm() {
 aim() {
 	local table symbols cache
 
-	table=$(grep -A1 -E ' [tT] (__vmalloc_node_range_noprof|.*\[rdma_(cm_rs|rs_careless)\])$' /proc/kallsyms)
+	table=$(grep -A1 -F -e ' __vmalloc_node_range_noprof' -e '[rdma_cm_rs]' -e '[rdma_rs_careless]' /proc/kallsyms)
 	mapfile -t symbols < <(grep -E ' [tT] .*\[rdma_(cm_rs|rs_careless)\]$' <<<"$table" | sort)
 	configure require-start "0x${symbols[0]%% *}"
 	configure require-end "0x${symbols[-1]:0:13}fff"
@@ -87,9 +87,12 @@ walk() {
 		outcome=$REPLY
 		fired || break
 		[ -z "$outcome" ] || errors=$((errors + 1))
-		wait_until counted live -eq 0
+		# The failure may have hit the message that tells the server of the close.
+		careless release
+		DEADLINE=20 wait_until counted live -eq 0
 	done
 	echo 0 >"$FAILSLAB/times"
+	careless release
 	echo "# $((n - 1)) allocations failed in turn; $errors of them ended the attempt"
 	expect_eq "$outcome" "" "the attempt without a failure"
 	((errors >= 15)) || fail "too few failures reached the consumer"

@@ -226,7 +226,7 @@ pub(crate) fn connect(stage: &Arc<Stage>, args: &mut Args<'_>, reply: &mut Reply
 }
 
 pub(crate) fn pair(stage: &Arc<Stage>, address: SocketAddr) -> Result {
-    let _listener = listen(stage, address, 1, Policy::Accept)?;
+    let _listener = listen(stage, address, 1, Policy::Keep)?;
     let (route, qp) = resolve(stage, address)?;
     let params = ConnParams::new().private_data(b"pair");
     let (connection, _) = route.connect_wait(&params, Actor::new(stage), Delta::from_secs(3))?;

@@ -10,7 +10,7 @@
 //! - `listen ADDRESS BACKLOG echo|accept|keep|hold|drop`: what to do with requests is in [`Policy`].
 //! - `answer`: accept the held requests, and print how many there were.
 //! - `connect ADDRESS HOW FIRST LAST MS`: connect to `bad_peer serve` with each length.
-//! - `pair ADDRESS`: listen, connect to that listener, send a message and close everything.
+//! - `pair ADDRESS`: listen, connect to that listener, send a message and close the client.
 //! - `on CALLBACK release|sleep`: the next such callback empties the bag, or takes its time.
 //! - `release`: empty the bag. `forget`: leak its contents, and print their address.
 //! - `count CALLBACK|live`: print how often it ran, or how many handlers have not been dropped.
