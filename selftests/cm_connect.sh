@@ -42,7 +42,7 @@ with_librdmacm() {
 	local len=196 want=
 
 	[ "$1" = rxe ] || len=3
-	start_peer listen "${NET[$1]}1" $USER
+	start_peer listen "${NET[$1]}1" "$USER"
 	expect_peer listening
 	expect_cm "established $len abc" connect rc "${NET[$1]}1:$USER" accept:3
 	stop_peer "$PEER_PID"
@@ -50,7 +50,7 @@ with_librdmacm() {
 
 	serve "$1"
 	event want ESTABLISHED 0 abc "$len"
-	expect_eq "$(cm_peer connect "${NET[$1]}1" $PORT accept:3)" "$want"
+	expect_eq "$(cm_peer connect "${NET[$1]}1" "$PORT" accept:3)" "$want"
 	await "server-closing disconnected" flushed
 }
 
@@ -191,7 +191,7 @@ peer_gives_up() {
 
 siw_peer_vanishes() {
 	serve siw
-	cm_peer -t abandon connect "${NET[siw]}1" $PORT accept:0 reject:1 drop
+	cm_peer -t abandon connect "${NET[siw]}1" "$PORT" accept:0 reject:1 drop
 	wait_until cm_says 3 count request
 }
 
@@ -200,9 +200,9 @@ closed_early() {
 
 	! slow_kernel || count=5
 	serve "$1"
-	cm abort "$TO" accept:0 $count
-	cm abort "$TO" accept:0:close $count
-	cm abort "$TO" reject:1 $count
+	cm abort "$TO" accept:0 "$count"
+	cm abort "$TO" accept:0:close "$count"
+	cm abort "$TO" reject:1 "$count"
 	expect_cm $((3 * count)) count client-closing
 }
 
@@ -296,7 +296,7 @@ across_namespaces() {
 	while :; do
 		printf "neighbour replace 198.18.1.2 dev $near lladdr 02:00:00:00:00:%02x\n" {2..40}
 	done | ip -batch - &
-	defer stop_peer $!
+	defer stop_peer "$!"
 	# The server does not hear of it, and closes with its device.
 	cm close
 	await "client-closing closed locally"

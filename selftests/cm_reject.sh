@@ -65,7 +65,7 @@ ud_client_sees() {
 
 # In the next three, librdmacm is the server.
 rust_sees_on_rxe() {
-	start_peer listen "$RXE" $USER
+	start_peer listen "$RXE" "$USER"
 	expect_peer listening
 	expect_cm "Consumer 28 148 abcdef" connect rc "$RXE:$USER" reject:6
 	expect_cm "Consumer 28 148 ${ALPHABET::148}" connect rc "$RXE:$USER" reject:148
@@ -77,7 +77,7 @@ rust_sees_on_rxe() {
 }
 
 rust_sees_on_siw() {
-	start_peer listen "$SIW" $USER
+	start_peer listen "$SIW" "$USER"
 	expect_peer listening
 	expect_cm "Consumer -104 6 abcdef" connect rc "$SIW:$USER" reject:6
 	expect_cm "Consumer -104 251 ${ALPHABET::251}" connect rc "$SIW:$USER" reject:251
@@ -89,7 +89,7 @@ rust_sees_on_siw() {
 }
 
 rust_sees_on_ud() {
-	start_peer -u listen "$RXE" $USER
+	start_peer -u listen "$RXE" "$USER"
 	expect_peer listening
 	expect_cm "Consumer 2 136 abcdef" connect ud "$RXE:$USER" reject:6
 	expect_cm "Consumer 2 136 ${ALPHABET::136}" connect ud "$RXE:$USER" reject:136
@@ -115,7 +115,7 @@ rejections_in_words() {
 rust_rejects_a_response() {
 	local want=
 
-	start_peer listen "$RXE" $USER
+	start_peer listen "$RXE" "$USER"
 	expect_peer listening
 	expect_cm "closed locally" connect rc "$RXE:$USER" accept:3 own then=refuse
 	await "client-response abc Ok(())"
@@ -133,7 +133,7 @@ peer_rejects_a_response() {
 
 	rust_listens
 	event want CONNECT_RESPONSE 0 abc 196
-	expect_eq "$(cm_peer -t refuse connect "$RXE" $RUST accept:3)" "$want"
+	expect_eq "$(cm_peer -t refuse connect "$RXE" "$RUST" accept:3)" "$want"
 	await 'server-closing rejected by the peer: "no"' flushed
 }
 
@@ -180,9 +180,9 @@ gate_rejects() {
 	local want=
 
 	mark_log
-	load rdma_rs_gate port=$GATE
+	load rdma_rs_gate port="$GATE"
 	event want REJECTED 28 closed 148
-	expect_eq "$(cm_peer -s "${NET[rxe]}2" connect "$RXE" $GATE hello)" "$want"
+	expect_eq "$(cm_peer -s "${NET[rxe]}2" connect "$RXE" "$GATE" hello)" "$want"
 	log_has "on ${DEVICE[rxe]} from .*: sgid $V4:c000:0201 dgid $V4:c000:0202"
 	expect_cm "Consumer 28 148 closed" connect rc "[${NET6[rxe]}1]:$GATE" hello
 	expect_cm "Consumer -104 6 closed" connect rc "$SIW:$GATE" hello
@@ -194,13 +194,13 @@ rejects_are_traced() {
 
 	enable=$tracing/events/rdma_cm_rs/rdma_rs_reject_sent/enable
 	rust_listens
-	: >$tracing/trace
-	echo 1 >$enable
+	: >"$tracing/trace"
+	echo 1 >"$enable"
 	cm connect rc "$RXE:$RUST" reject:5:35
 	cm connect rc "$SIW:$C" reject:7:28
-	wait_until grep -q "dev=${DEVICE[rxe]} port=1 reason=35 len=5 result=0" $tracing/trace
-	wait_until grep -q "dev=${DEVICE[siw]} port=1 reason=28 len=7 result=0" $tracing/trace
-	echo 0 >$enable
+	wait_until grep -q "dev=${DEVICE[rxe]} port=1 reason=35 len=5 result=0" "$tracing/trace"
+	wait_until grep -q "dev=${DEVICE[siw]} port=1 reason=28 len=7 result=0" "$tracing/trace"
+	echo 0 >"$enable"
 }
 
 many_rejects() {
@@ -209,7 +209,7 @@ many_rejects() {
 	! slow_kernel || count=25
 	rust_listens
 	before=$(count_ids)
-	expect_cm $count repeat "$1:$RUST" reject:4 $count
+	expect_cm "$count" repeat "$1:$RUST" reject:4 "$count"
 	wait_until ids_are "$before"
 }
 
