@@ -14,7 +14,8 @@
 . "$SELFTESTS/lib/careless.sh"
 
 FAILSLAB=$DEBUGFS/failslab
-INTERVAL=256
+# A siw listener alone makes 256: iw_cm and siw each preallocate a backlog of 128.
+INTERVAL=512
 
 # configure FILE VALUE: until the test ends. A relative FILE is one of failslab's.
 configure() {
