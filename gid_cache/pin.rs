@@ -89,7 +89,7 @@ global_lock! {
 ///
 /// # Invariants
 ///
-/// The record is in [`PINS`], which owns it, and only this pin takes it out.
+/// The record is in `PINS`, which owns it, and only this pin takes it out.
 pub struct PinnedGid(NonNull<Record>);
 
 // SAFETY: The record is `Send`, and the list has a lock.
