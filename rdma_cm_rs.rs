@@ -12,7 +12,7 @@
 //!
 //! Safe code cannot corrupt memory through this crate, even if it forgets a handle or keeps one
 //! past its device's removal. Each call names the contexts that it allows; "any" includes hard
-//! interrupts, but not NMIs.
+//! interrupts, but not NMIs or code under a raw spinlock.
 
 pub mod ah_attr;
 pub mod cm;

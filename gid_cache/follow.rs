@@ -21,6 +21,7 @@ use crate::{
     device::Device,
     sys::work::Job, //
 };
+use core::ops::Range;
 use kernel::{
     prelude::*,
     sync::{
@@ -126,11 +127,12 @@ impl Journal {
         }
     }
 
-    /// Removes the entries that `keep` refuses, and tells whether there were any.
-    fn retain(&mut self, port: &Port, mut keep: impl FnMut(&GidAttr) -> bool) -> bool {
+    /// Removes the entries in `slots`, and tells whether there were any.
+    #[inline(never)]
+    fn clear(&mut self, port: &Port, slots: Range<u32>) -> bool {
         let guard = rcu::read_lock();
         let mut changed = false;
-        for entry in port.table.iter(&guard).filter(|entry| !keep(entry)) {
+        for entry in port.table.range(slots, &guard) {
             // SAFETY: By the invariants of `State`.
             unsafe { port.table.remove(entry.index()) };
             self.history.removed(port, entry);
@@ -160,33 +162,31 @@ impl Journal {
 
     /// Makes the table equal to `rows`, and tells whether it differed. Only additions can fail.
     fn merge(&mut self, port: &Port, rows: &[Row], cause: Cause) -> Result<bool> {
-        let (mut rest, mut kept) = (rows, 0);
-        let mut changed = self.retain(port, |entry| {
-            let mut keep = false;
-            while let [row, tail @ ..] = rest {
-                if row.index() >= entry.index() {
-                    keep = row.index() == entry.index()
-                        && ((cause == Cause::Event && row.resembles(entry))
-                            || port.confirms(entry));
-                    rest = if keep { tail } else { rest };
-                    break;
-                }
-                rest = tail;
+        let (mut next, mut changed, mut first_new) = (0, false, rows.len());
+        let guard = rcu::read_lock();
+        for (position, row) in rows.iter().enumerate() {
+            let index = row.index();
+            if index != next {
+                changed |= self.clear(port, next..index);
             }
-            kept += usize::from(keep);
-            keep
-        });
-        let new = (0..)
-            .zip(rows)
-            .filter(|(_, row)| port.table.is_vacant(row.index()));
-        for (position, row) in new.take(rows.len() - kept) {
-            // Right after an event, a gap below is a slot that ib_core passed over.
-            self.add(
-                port,
-                row.index(),
-                cause == Cause::Event && position != row.index(),
-            )?;
-            changed = true;
+            next = index.saturating_add(1);
+            let same =
+                |entry| (cause == Cause::Event && row.resembles(entry)) || port.confirms(entry);
+            if !port.table.get(index, &guard)?.is_some_and(same) {
+                self.clear(port, index..next);
+                first_new = first_new.min(position);
+            }
+        }
+        drop(guard);
+        changed |= self.clear(port, next..u32::MAX);
+
+        for (position, row) in rows.iter().enumerate().skip(first_new) {
+            if port.table.is_vacant(row.index()) {
+                // Right after an event, a gap below is a slot that ib_core passed over.
+                let gap = position != row.index() as usize;
+                self.add(port, row.index(), gap && cause == Cause::Event)?;
+                changed = true;
+            }
         }
         // An event that seems to change nothing may have swapped an entry for its look-alike.
         if cause == Cause::Event && !changed {
@@ -261,7 +261,7 @@ pub(super) fn remove_device(device: &Device) {
         let Some(port) = at.and_then(|at| state.ports.remove(at).ok()) else {
             return;
         };
-        state.journal.retain(&port, |_| false);
+        state.journal.clear(&port, 0..u32::MAX);
         drop(state);
         // Entries led to the port too.
         rcu::synchronize_rcu();

@@ -14,9 +14,12 @@ use crate::sys::{
         RcuPtr, //
     },
 };
-use core::sync::atomic::{
-    AtomicUsize,
-    Ordering, //
+use core::{
+    ops::Range,
+    sync::atomic::{
+        AtomicUsize,
+        Ordering, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -146,8 +149,21 @@ impl Table {
 
     /// Returns the entries in the order of their slots.
     pub(crate) fn iter<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g GidAttr> {
-        let used = self.slots.iter().take(self.end.load(Ordering::Relaxed));
-        used.filter_map(|slot| slot.get(guard))
+        self.range(0..u32::MAX, guard)
+    }
+
+    /// Returns the entries in `slots`, in order.
+    pub(super) fn range<'g>(
+        &'g self,
+        slots: Range<u32>,
+        guard: &'g Guard,
+    ) -> impl Iterator<Item = &'g GidAttr> {
+        let end = self.end.load(Ordering::Relaxed).min(slots.end as usize);
+        let used = self
+            .slots
+            .get(slots.start as usize..end)
+            .unwrap_or_default();
+        used.iter().filter_map(|slot| slot.get(guard))
     }
 
     /// Tells whether slot `index` exists and is empty.
