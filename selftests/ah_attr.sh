@@ -12,11 +12,11 @@ MAC=02:00:00:00:00:02
 ns='' near='' far='' dummy='' rxe='' siw=''
 
 passes() {
-	ctl $M "$@" >/dev/null || fail "$*: $REPLY (the kernel's log has the check)"
+	ctl "$M" "$@" >/dev/null || fail "$*: $REPLY (the kernel's log has the check)"
 }
 
 exists() {
-	ctl $M exists "$1" >/dev/null
+	ctl "$M" exists "$1" >/dev/null
 }
 
 moves() {
@@ -45,7 +45,7 @@ foreign() {
 
 refused_handle() {
 	echo "refuse rsprov0 1" >"$PROVIDER"
-	expect_ctl EIO $M handle "$v2"
+	expect_ctl EIO "$M" handle "$v2"
 	echo "refuse rsprov0 0" >"$PROVIDER"
 	passes handle "$v2"
 }
@@ -69,7 +69,7 @@ high_slots() {
 		echo "address add 198.18.0.$i/32 dev $dummy"
 	done | ip -batch -
 	wait_until slot_of 256
-	expect_ctl ERANGE $M build "$source"
+	expect_ctl ERANGE "$M" build "$source"
 	passes failed-change "$v2" "$source" 34
 	slot_of 255
 	passes handle "$source"

@@ -49,11 +49,11 @@ start() {
 serves() {
 	local p=$((port[$1] + 1))
 
-	load rdma_echo_rs port=$p
-	stock_client "${ipv4[$1]}" $p
-	stock_client "${ipv6[$1]}" $p
+	load rdma_echo_rs port="$p"
+	stock_client "${ipv4[$1]}" "$p"
+	stock_client "${ipv6[$1]}" "$p"
 	mark_log
-	client "${ipv4[$1]}" $p
+	client "${ipv4[$1]}" "$p"
 	wait_until log_has "received 16 bytes: hello from Rust!"
 	wait_until holds_nothing rdma_echo_rs
 }
@@ -67,17 +67,17 @@ occupy() {
 limit() {
 	local p=$((port[$1] + 2))
 
-	load rdma_echo_rs port=$p max_connections=1
-	occupy "${ipv4[$1]}" $p
+	load rdma_echo_rs port="$p" max_connections=1
+	occupy "${ipv4[$1]}" "$p"
 	mark_log
-	expect_fail client "${ipv4[$1]}" $p
+	expect_fail client "${ipv4[$1]}" "$p"
 	log_has "rdma_client_rs: ${ipv4[$1]} port $p: rejected.*busy" || fail "$(kernel_log)"
 	kill "$started"
 	wait_until holds_nothing rdma_echo_rs
-	stock_client "${ipv4[$1]}" $p
+	stock_client "${ipv4[$1]}" "$p"
 
 	wait_until holds_nothing rdma_echo_rs
-	occupy "${ipv4[$1]}" $p
+	occupy "${ipv4[$1]}" "$p"
 	rmmod rdma_echo_rs
 	wait "$started"
 	wait_until holds_nothing rdma_echo_rs
@@ -87,11 +87,11 @@ greets() {
 	local p=$((port[$1] + 3))
 
 	mark_log
-	expect_fail client "${ipv4[$1]}" $p
+	expect_fail client "${ipv4[$1]}" "$p"
 	log_has "port $p: .*(listen|refused)" || fail "$(kernel_log)"
-	start timeout 60 rdma_server -s "${ipv4[$1]}" -p $p
+	start timeout 60 rdma_server -s "${ipv4[$1]}" -p "$p"
 	wait_until shows cm_id "LISTEN.*:$p"
-	client "${ipv4[$1]}" $p
+	client "${ipv4[$1]}" "$p"
 	wait "$started"
 	wait_until log_has "received 16 bytes"
 	wait_until holds_nothing rdma_client_rs
@@ -107,11 +107,12 @@ datagrams() {
 
 # Each sample has objects on the device when it goes, and the servers serve its successor.
 removal() {
+	# shellcheck disable=SC2034 # add_rdma sets it by name.
 	local p=$((port[$1] + 4)) next=''
 
-	load rdma_echo_rs port=$p
+	load rdma_echo_rs port="$p"
 	load rdma_ud_echo_rs
-	occupy "${ipv4[$1]}" $p
+	occupy "${ipv4[$1]}" "$p"
 	start rdma_hold_connection -l "${ipv4[$1]}" $((p + 1))
 	wait_until shows cm_id "LISTEN.*:$((p + 1))"
 	mark_log
@@ -122,7 +123,7 @@ removal() {
 
 	add_rdma "$1" next "${link[$1]}"
 	[ "$1" = siw ] || wait_until has_gid "${ipv4[rxe]}"
-	stock_client "${ipv4[$1]}" $p
+	stock_client "${ipv4[$1]}" "$p"
 	[ "$1" = siw ] || expect_match "$(timeout 60 udaddy -s "${ipv4[rxe]}" 2>&1)" "return status 0"
 }
 

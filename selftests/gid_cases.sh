@@ -6,7 +6,7 @@
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"
 
-link='' rxe='' prov='' vlan='' upper='' slot='' rows=''
+link='' rxe='' vlan='' upper='' slot='' rows=''
 
 load_consumer
 add_dummy link

@@ -1,6 +1,5 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# needs: !CONFIG_KASAN
 #
 # The cache as it comes and goes. With sanitizers, `make stress` does the unloading.
 

@@ -1,6 +1,5 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# needs: !CONFIG_KASAN
 #
 # Lookups from Rust and C on every link layer, against ib_core and sysfs.
 # With sanitizers, gid_differential.sh makes the same lookups in fewer processes.

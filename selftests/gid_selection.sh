@@ -1,6 +1,5 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
-# needs: !CONFIG_KASAN
 #
 # The choice of a source GID, from Rust and C.
 

@@ -23,8 +23,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static const char * const names[] = { "gids", "history", "pins", "stats" };
-#define FILES (sizeof(names) / sizeof(names[0]))
+#define FILES 4
+static const char * const names[FILES] = { "gids", "history", "pins", "stats" };
 
 static void change_mac(int sock, const char *link, int cycle)
 {

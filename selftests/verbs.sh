@@ -11,11 +11,11 @@ MAC=02:00:00:00:00:01
 ns='' near='' far='' dummy='' spare='' rxe='' far_rxe='' siw=''
 
 passes() {
-	ctl $M "$@" >/dev/null || fail "$*: $REPLY (the kernel's log has the check)"
+	ctl "$M" "$@" >/dev/null || fail "$*: $REPLY (the kernel's log has the check)"
 }
 
 exists() {
-	ctl $M exists "$1" >/dev/null
+	ctl "$M" exists "$1" >/dev/null
 }
 
 # has_objects KINDS: whether these are the kinds of object that the test module has.
@@ -37,9 +37,9 @@ named_and_forgotten() {
 	wait_until nothing_left
 	passes keep "$1" forgotten
 	has_objects "pdn cqn lqpn"
-	rmmod $M
+	rmmod "$M"
 	wait_until nothing_left
-	modprobe $M
+	modprobe "$M"
 }
 
 # A handle that outlives its device.
@@ -53,10 +53,10 @@ kept() {
 	deleter=$!
 	if [ "$2" = open ]; then
 		wait_until eval "! exists $device,1,0"
-		kill -0 $deleter || fail "the device went while it had a queue pair"
+		kill -0 "$deleter" || fail "the device went while it had a queue pair"
 		passes close
 	fi
-	wait $deleter
+	wait "$deleter"
 	passes release
 }
 
@@ -76,7 +76,7 @@ add_siw siw "$dummy"
 load rdma_cm_rs
 load $M
 
-declare -A on=([rxe]=$rxe,1,192.0.2.1 [siw]=$siw,1,0)
+declare -A on=([rxe]="$rxe,1,192.0.2.1" [siw]="$siw,1,0")
 declare -A other=([rxe]=${on[siw]} [siw]=${on[rxe]})
 for source in "${on[@]}" "$rxe",1,{203.0.113.1,2001:db8::1} "$far_rxe",1,{192.0.2.2,203.0.113.2,2001:db8::2}; do
 	wait_until exists "$source"

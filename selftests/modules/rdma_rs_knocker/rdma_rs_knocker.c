@@ -102,11 +102,11 @@ static bool echo_once(struct rdma_cm_id *id)
 			if (wc.status != IB_WC_SUCCESS)
 				return false;
 			pending--;
-		} else if (time_after(jiffies, deadline)) {
-			return false;
-		} else {
-			schedule_timeout_interruptible(1);
+			continue;
 		}
+		if (time_after(jiffies, deadline))
+			return false;
+		schedule_timeout_interruptible(1);
 	}
 	garbled += !!memcmp(buffer, buffer + MESSAGE_SIZE, MESSAGE_SIZE);
 	++*(is_iwarp(id) ? &siw_echoes : &rxe_echoes);
