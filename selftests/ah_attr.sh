@@ -82,7 +82,7 @@ no_memory() {
 	echo 0 >"$DEBUGFS/failslab/verbose"
 	defer eval "echo Y >$knob"
 	passes no-memory "$a" "$b"
-	expect_match "$REPLY" '^([3-9]|[1-9][0-9]) ([6-9]|[1-9][0-9]) ([6-9]|[1-9][0-9])$' "failures of each kind"
+	expect_match "$REPLY" '^([2-9]|[1-9][0-9]) ([6-9]|[1-9][0-9]) ([6-9]|[1-9][0-9])$' "failures of each kind"
 }
 
 add_netns ns

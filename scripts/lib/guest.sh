@@ -99,7 +99,9 @@ follow_guest() {
 judge_guest() {
 	local io=$TOP/$RUN/io log=$TOP/$BUILD/console.log
 
-	cat "$TOP/$RUN/console" "$io/kmemleak" 2>/dev/null | tr -d '\r' >"$log" || true
+	# vmalloc prints a trace when a test makes it fail. That alone is no trouble.
+	cat "$TOP/$RUN/console" "$io/kmemleak" 2>/dev/null | tr -d '\r' |
+		sed '/vmalloc error: size/,/Call Trace:/s/Call Trace:/Failed in:/' >"$log" || true
 	cp "$io/dmesg" "$TOP/$BUILD/dmesg.log" 2>/dev/null || rm -f "$TOP/$BUILD/dmesg.log"
 	if grep -qE "$KERNEL_TROUBLE" "$log"; then
 		grep -m1 -B5 -A150 -E "$KERNEL_TROUBLE" "$log" >&2
