@@ -54,7 +54,7 @@
 //!     }
 //! }
 //!
-//! fn serve<M: ModuleMetadata + 'static>(port: u16) -> Result<Listener> {
+//! fn serve<M: ModuleMetadata>(port: u16) -> Result<Listener> {
 //!     Endpoint::new::<M>(QpType::Rc)?
 //!         .bind((Ipv4Addr::UNSPECIFIED, port).into())?
 //!         .listen(16, Closed)
@@ -68,7 +68,7 @@
 //! use kernel::{sync::Arc, time::Delta, ModuleMetadata};
 //! use rdma_cm_rs::{cm::*, verbs::*};
 //!
-//! fn connect<M: ModuleMetadata + 'static, H: Handler>(
+//! fn connect<M: ModuleMetadata, H: Handler>(
 //!     server: SocketAddr,
 //!     traffic: Arc<H>,
 //! ) -> Result<(Connection, Qp<H>)> {

@@ -90,7 +90,18 @@ impl RouteResolved {
             let id = shared.lock()?.fence();
             // SAFETY: The id is valid and its handler mutex held. `raw` points into `params`, and
             // names a QP that the id holds.
-            to_result(unsafe { bindings::rdma_connect_locked(id.as_ptr(), &mut raw) })
+            let mut connect = || unsafe { bindings::rdma_connect_locked(id.as_ptr(), &mut raw) };
+            // A failing siw connect releases a reference twice if the QP changes state meanwhile.
+            let mailbox = shared.mailbox.lock();
+            let lock = mailbox
+                .qp
+                .as_ref()
+                .and_then(|qp| Some(qp.loan()?.state_lock()));
+            drop(mailbox);
+            to_result(match lock {
+                Some(lock) => lock.with(connect),
+                None => connect(),
+            })
         };
         match send() {
             Ok(()) => Ok(Connection(self.0)),
@@ -219,7 +230,7 @@ impl Connection {
         let shared = self.0.shared();
         // No fence: on iWARP the call may wait for the handler.
         let id = shared.lock()?;
-        if !shared.mailbox.lock().is_connected() {
+        if !shared.mailbox.lock().prepare_disconnect() {
             return Err(ENOTCONN);
         }
         // SAFETY: The id is valid.

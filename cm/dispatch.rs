@@ -211,7 +211,7 @@ fn destroy_id(shared: &Shared) {
     if raw.is_null() {
         return;
     }
-    let connected = shared.mailbox.lock().is_connected();
+    let connected = shared.mailbox.lock().prepare_disconnect();
     if connected {
         // It fails only if the connection has ended already.
         // SAFETY: The id is valid, and no other call can reach it any more.

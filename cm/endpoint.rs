@@ -56,7 +56,8 @@ pub enum NodeType {
 
 /// An id without an address.
 ///
-/// Dropping this or a later state closes the id, in any context. So does a failed step.
+/// Dropping this or a later state closes the id, and so does a failed step. The drop works in any
+/// context, except that of a [`Listener`](super::Listener), which sleeps.
 pub struct Endpoint(Owner);
 deref_to_id!(Endpoint, 0);
 
@@ -65,15 +66,12 @@ impl Endpoint {
     ///
     /// `M` is the caller's module. `rdma resource` shows its name, and the id closes if it unloads.
     /// RC uses the TCP port space. UD uses the UDP one, and passes over iWARP devices.
-    pub fn new<M: ModuleMetadata + 'static>(qp_type: QpType) -> Result<Self> {
+    pub fn new<M: ModuleMetadata>(qp_type: QpType) -> Result<Self> {
         Self::new_in::<M>(qp_type, Namespace::initial())
     }
 
     /// As [`Self::new`], in `namespace`, which the id keeps alive. Sleeps.
-    pub fn new_in<M: ModuleMetadata + 'static>(
-        qp_type: QpType,
-        namespace: &Namespace,
-    ) -> Result<Self> {
+    pub fn new_in<M: ModuleMetadata>(qp_type: QpType, namespace: &Namespace) -> Result<Self> {
         Self::create(qp_type, namespace, M::NAME, Tie::new::<M>)
     }
 
@@ -119,7 +117,8 @@ impl Endpoint {
 
     /// Keeps the id to one kind of device: `rdma_restrict_node_type`. Sleeps.
     ///
-    /// iWARP for a UD id is `EINVAL`.
+    /// iWARP for a UD id is `EINVAL`. rdma_cm ignores the restriction when it resolves a loopback or
+    /// wildcard destination without a source.
     pub fn restrict_node_type(&self, node_type: NodeType) -> Result {
         let node_type = match node_type {
             NodeType::ChannelAdapter => bindings::RDMA_NODE_IB_CA,

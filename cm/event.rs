@@ -115,9 +115,10 @@ impl fmt::Display for CloseReason {
 }
 
 /// Why a request or a response could not be answered. Usable in any context.
+#[non_exhaustive]
 pub enum AnswerError<T> {
     /// Nothing was sent, and here is the request or response, still to be answered.
-    Refused(Error, T),
+    Unsent(Error, T),
     /// The id is closed: the peer or the device went away, or rdma_cm failed.
     Failed(Error),
 }
@@ -128,14 +129,14 @@ impl<T: core::ops::Deref<Target = Id>> AnswerError<T> {
         if unanswered.is_closed() {
             Self::Failed(error)
         } else {
-            Self::Refused(error, unanswered)
+            Self::Unsent(error, unanswered)
         }
     }
 }
 
 impl<T> From<AnswerError<T>> for Error {
     fn from(error: AnswerError<T>) -> Self {
-        let (AnswerError::Refused(error, _) | AnswerError::Failed(error)) = error;
+        let (AnswerError::Unsent(error, _) | AnswerError::Failed(error)) = error;
         error
     }
 }
@@ -143,7 +144,7 @@ impl<T> From<AnswerError<T>> for Error {
 impl<T> fmt::Debug for AnswerError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Refused(error, _) => write!(f, "Refused({error:?})"),
+            Self::Unsent(error, _) => write!(f, "Unsent({error:?})"),
             Self::Failed(error) => write!(f, "Failed({error:?})"),
         }
     }

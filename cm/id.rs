@@ -91,6 +91,8 @@ impl Id {
     ///
     /// This does not close it, and while it is open a signal gives `EINTR`. From the id's own
     /// handler, or a callback of a QP that it made, this fails with `EDEADLK`.
+    ///
+    /// Never call it from a handler that [`Cq::poll`](crate::verbs::Cq::poll) runs: it cannot tell.
     pub fn wait_closed(&self) -> Result {
         might_sleep();
         let in_qp = self
@@ -206,7 +208,7 @@ impl Id {
     #[track_caller]
     pub fn qp_attr(&self, state: QpState) -> Result<QpAttr> {
         let id = self.0.lock()?.fence();
-        id.device().ok_or(ENODEV)?;
+        let transport = id.transport().ok_or(ENODEV)?;
         let mut attr = bindings::ib_qp_attr {
             qp_state: state.to_raw(),
             ..Default::default()
@@ -214,8 +216,13 @@ impl Id {
         let mut mask = 0;
         // SAFETY: The id is valid and bound to a device, and both outputs are valid.
         to_result(unsafe { bindings::rdma_init_qp_attr(id.as_ptr(), &mut attr, &mut mask) })?;
-        // SAFETY: The source GID in `attr`, if any, is held by the IB CM id, which lives as long as
-        // the locked id.
+        if transport == crate::device::Transport::InfiniBand {
+            // There a peer's LAP message can release these at any time. The verbs use the index.
+            attr.ah_attr.grh.sgid_attr = core::ptr::null();
+            attr.alt_ah_attr.grh.sgid_attr = core::ptr::null();
+        }
+        // SAFETY: Any other source GID is held by the IB CM id, which lives as long as the locked
+        // id and takes no LAP message on RoCE.
         unsafe { QpAttr::hold(&attr, mask) }
     }
 

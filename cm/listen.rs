@@ -51,6 +51,10 @@ impl Bound {
         let shared = listener.0.shared();
         let requests = KVVec::with_capacity(backlog as usize, GFP_KERNEL)?;
         let mut mailbox = shared.mailbox.lock();
+        // After teardown the last handle would free the vector, perhaps where it may not sleep.
+        if shared.is_closing() {
+            return Err(mailbox.close_reason().into());
+        }
         (mailbox.room, mailbox.requests) = (backlog, requests);
         drop(mailbox);
         let handler = Handler::Listen(KBox::new(handler, GFP_KERNEL)?);

@@ -35,7 +35,7 @@ enum Hold {
     /// From `rdma_create_qp`.
     Made(Arc<Attachment>),
     /// The caller's own RC QP, which iw_cm looks up by number.
-    Lent { _loan: Loan },
+    Lent(Loan),
     /// The caller's own UD QP, of which only the number goes to the peer.
     Nothing,
 }
@@ -53,6 +53,14 @@ impl QueuePair {
         match &self.hold {
             Hold::Made(attachment) => Some(attachment.clone()),
             _ => None,
+        }
+    }
+
+    pub(super) fn loan(&self) -> Option<&Loan> {
+        match &self.hold {
+            Hold::Made(attachment) => Some(attachment.loan()),
+            Hold::Lent(loan) => Some(loan),
+            Hold::Nothing => None,
         }
     }
 
@@ -100,7 +108,7 @@ impl Shared {
             return Err(EINVAL);
         }
         let hold = if connected {
-            Hold::Lent { _loan: qp.lend()? }
+            Hold::Lent(qp.lend()?)
         } else {
             Hold::Nothing
         };

@@ -7,7 +7,7 @@
 //! under rdma_cm's handler mutex or on its ordered workqueues, and the calls that deadlock there
 //! need no second form.
 //!
-//! Lock order: [`Shared::calls`], rdma_cm's handler mutex, [`Shared::mailbox`].
+//! Lock order: [`Shared::calls`], rdma_cm's handler mutex, [`Shared::mailbox`], a QP's state lock.
 
 use core::ops::Deref;
 
@@ -313,9 +313,16 @@ impl Shared {
 }
 
 impl Mailbox {
-    /// Returns whether there is an RC connection to disconnect.
-    pub(super) fn is_connected(&self) -> bool {
-        self.stage == Stage::Established && self.qp.as_ref().is_some_and(|qp| qp.connected)
+    /// Returns whether there is an RC connection, and readies its QP for `rdma_disconnect`.
+    pub(super) fn prepare_disconnect(&self) -> bool {
+        let established = self.stage == Stage::Established;
+        let Some(qp) = self.qp.as_ref().filter(|qp| established && qp.connected) else {
+            return false;
+        };
+        if let Some(loan) = qp.loan() {
+            loan.prepare_disconnect();
+        }
+        true
     }
 
     /// Returns why the id is closing, given that it is.
@@ -327,6 +334,10 @@ impl Mailbox {
 struct Revoker(Arc<Shared>);
 
 impl Revoke for Revoker {
+    fn begin(&self) {
+        self.0.close();
+    }
+
     fn revoke(&self) {
         self.0.close();
         // Until it is destroyed, a listener makes new ids that carry the module's name.

@@ -27,6 +27,9 @@ use kernel::{
 
 /// Something that runs a consumer's code.
 pub(crate) trait Revoke: Send + Sync {
+    /// Starts the teardown without waiting, if that can be done in any context.
+    fn begin(&self) {}
+
     /// Tears it down, perhaps while its owner does too. May sleep.
     ///
     /// On return none of the consumer's code runs or will run, other than in items that are already
@@ -139,6 +142,10 @@ unsafe extern "C" fn notify(
 }
 
 fn drain(within: impl Fn(usize) -> bool + Copy) {
+    // One callback may be waiting for another target's end.
+    for record in TIES.lock().iter().filter(|record| within(record.code)) {
+        record.target.begin();
+    }
     // A callback may make new ties until it is stopped, and so may queued work.
     let mut next = take_tie(within);
     loop {

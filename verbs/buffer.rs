@@ -88,7 +88,8 @@ impl<B: SendBuffer> SendRequest<B> {
         self
     }
 
-    /// Adds a number to the peer's completion, as `IB_WR_SEND_WITH_IMM`. iWARP cannot carry one.
+    /// Adds a number to the peer's completion, as `IB_WR_SEND_WITH_IMM`. On iWARP the post
+    /// fails with `EINVAL`.
     pub fn immediate(mut self, value: u32) -> Self {
         self.options.immediate = Some(value);
         self

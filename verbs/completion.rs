@@ -108,7 +108,10 @@ impl Completion {
         if status != Status::Success {
             this.vendor_error = wc.vendor_err;
         } else if is_recv {
-            this.byte_len = wc.byte_len;
+            // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
+            if wc.opcode == bindings::ib_wc_opcode_IB_WC_RECV {
+                this.byte_len = wc.byte_len;
+            }
             if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
                 // SAFETY: The flag names the active member.
                 this.immediate = Some(u32::from_be(unsafe { wc.ex.imm_data }));

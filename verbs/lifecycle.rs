@@ -104,7 +104,7 @@ impl Ticket {
 }
 
 /// What the `ib_qp` refers to.
-struct Resources {
+pub(super) struct Resources {
     pd: Pd,
     queues: [Reservation; 2],
     groups: KVec<(Gid, u16)>,
@@ -138,7 +138,7 @@ pub(super) struct Core {
     drained: sync::Completion,
     /// Also serialises changes to the queue pair.
     #[pin]
-    resources: Mutex<Option<Resources>>,
+    pub(super) resources: Mutex<Option<Resources>>,
     #[pin]
     tie: Mutex<Option<Tie>>,
     #[pin]
@@ -371,22 +371,35 @@ impl Core {
         self.drained.complete_all();
     }
 
-    /// Makes the device give up all requests. Only for the drainer.
-    fn flush(&self) {
-        let raw = self.raw.load(Acquire);
+    /// Returns the ID of the driver, while the `ib_qp` exists.
+    pub(super) fn driver(&self) -> Option<u32> {
+        let resources = self.resources.lock();
+        let device = resources.as_ref()?.pd.device().as_ptr();
+        // SAFETY: The protection domain keeps the device, and the field never changes.
+        Some(unsafe { (*device).ops.driver_id })
+    }
+
+    /// Moves the `ib_qp` to the error state. Only for who has a count of `owners`. Sleeps.
+    pub(super) fn fail(&self) {
         let mut attr = bindings::ib_qp_attr {
             qp_state: bindings::ib_qp_state_IB_QPS_ERR,
             ..Default::default()
         };
-        let cqs = {
-            let resources = self.resources.lock();
-            let Some(resources) = resources.as_ref().filter(|_| !raw.is_null()) else {
-                return;
-            };
-            let mask = bindings::ib_qp_attr_mask_IB_QP_STATE as c_int;
-            // SAFETY: `raw` is valid until the drain ends. A failure is tried again if it matters.
+        let mask = bindings::ib_qp_attr_mask_IB_QP_STATE as c_int;
+        let _resources = self.resources.lock();
+        let raw = self.raw.load(Acquire);
+        if !raw.is_null() {
+            // SAFETY: The caller's count keeps `raw` valid. A drain tries again after a failure.
             unsafe { bindings::ib_modify_qp(raw, &mut attr, mask) };
-            resources.queues.each_ref().map(|queue| queue.cq.clone())
+        }
+    }
+
+    /// Makes the device give up all requests. Only for the drainer.
+    fn flush(&self) {
+        self.fail();
+        let cqs = match &*self.resources.lock() {
+            Some(resources) => resources.queues.each_ref().map(|queue| queue.cq.clone()),
+            None => return,
         };
         for cq in cqs {
             // Those that are not polled directly refuse.

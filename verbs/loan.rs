@@ -3,6 +3,7 @@
 //! The connection manager's claims on queue pairs.
 
 use super::lifecycle::Core;
+use crate::sys::bindings;
 use kernel::{
     prelude::*,
     sync::{
@@ -32,11 +33,36 @@ impl Loan {
         core.owners.add(1, Relaxed);
         Ok(Self(core.clone()))
     }
+
+    pub(crate) fn state_lock(&self) -> StateLock {
+        StateLock(self.0.clone())
+    }
+
+    /// Comes before `rdma_disconnect`. Sleeps.
+    ///
+    /// siw's orderly close can strand the sends behind one that it interrupts, and no later change
+    /// of state gives them back. Its error state flushes them, and looks the same to the peer.
+    pub(crate) fn prepare_disconnect(&self) {
+        if self.0.driver() == Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW) {
+            self.0.fail();
+        }
+    }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
         self.0.disown();
+    }
+}
+
+/// The lock under which the consumer and the drain change a queue pair's state.
+pub(crate) struct StateLock(Arc<Core>);
+
+impl StateLock {
+    /// Calls `f` with the lock held. Sleeps.
+    pub(crate) fn with<R>(&self, f: impl FnOnce() -> R) -> R {
+        let _guard = self.0.resources.lock();
+        f()
     }
 }
 
@@ -52,6 +78,10 @@ impl Attachment {
     pub(super) unsafe fn new(core: &Arc<Core>) -> Self {
         // INVARIANT: Creation added the count of `owners`.
         Self(Loan(Core::add_handle(core)))
+    }
+
+    pub(crate) fn loan(&self) -> &Loan {
+        &self.0
     }
 
     /// Returns whether dropping `self` would wait for the current task.

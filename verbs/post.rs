@@ -11,7 +11,10 @@ use super::{
     queue::Mapping,
     QpType, //
 };
-use crate::sys::bindings;
+use crate::{
+    device::Transport,
+    sys::bindings, //
+};
 use kernel::{
     error::to_result,
     prelude::*, //
@@ -21,6 +24,10 @@ impl Open<'_> {
     fn pd(&self) -> *mut bindings::ib_pd {
         // SAFETY: The queue pair is open.
         unsafe { (*self.raw).pd }
+    }
+
+    pub(super) fn is_iwarp(&self) -> bool {
+        self.device.transport(*self.device.ports().start()) == Ok(Transport::Iwarp)
     }
 
     pub(super) fn sge(&self, mapping: &Mapping) -> bindings::ib_sge {
@@ -87,6 +94,10 @@ impl Open<'_> {
         wr.sg_list = &mut sge;
         wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
         if let Some(immediate) = options.immediate {
+            // siw refuses this too, but keeps the request and later completes it.
+            if self.is_iwarp() {
+                return Err(EINVAL);
+            }
             wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM;
             wr.ex.imm_data = immediate.to_be();
         }

@@ -268,8 +268,9 @@ impl<H: Handler> Qp<H> {
     /// Changes the state and attributes, as `ib_modify_qp` does.
     ///
     /// Sleeps. Fails with `EINVAL` for a value out of range, an address of another device, a move
-    /// to [`QpState::Reset`], or a transition that the driver refuses. The address of a queue pair
-    /// that the connection manager made cannot be set either.
+    /// to [`QpState::Reset`], on iWARP to [`QpState::Sqd`] or [`QpState::Sqe`], or a transition
+    /// that the driver refuses. The address of a queue pair that the connection manager made cannot
+    /// be set either.
     pub fn modify(&self, attr: &QpAttr) -> Result {
         self.core.change(|open, _| {
             // ib_core swaps the source GID without a lock, and rdma_cm may be doing so too.
@@ -277,6 +278,11 @@ impl<H: Handler> Qp<H> {
                 return Err(EINVAL);
             }
             let (mut raw, mask) = attr.lend_to(open.device)?;
+            // From these, siw may never give its sends back.
+            let halts = [QpState::Sqd, QpState::Sqe].contains(&QpState::from_raw(raw.qp_state));
+            if halts && open.is_iwarp() {
+                return Err(EINVAL);
+            }
             // SAFETY: The queue pair is open, and `attr` keeps the checked attributes referenced.
             to_result(unsafe { bindings::ib_modify_qp(open.raw, &mut raw, mask) })
         })
@@ -328,6 +334,8 @@ impl<H: Handler> Qp<H> {
     ///
     /// Never sleeps, and may be called again. Posted buffers come back to the handler, as
     /// [`Status::Flushed`] unless they complete first. Then the handler is dropped.
+    ///
+    /// To end a connection, close its id: an idle queue pair stays connected until then.
     pub fn close(&self) {
         Core::close(&self.core);
     }

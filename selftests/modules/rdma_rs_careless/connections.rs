@@ -143,7 +143,7 @@ impl ListenHandler for Door {
         match self.1 {
             Policy::Echo => {
                 let reason = RejectReason::CONSUMER_DEFINED;
-                if let Err(AnswerError::Refused(_, request)) = request.reject(data, reason) {
+                if let Err(AnswerError::Unsent(_, request)) = request.reject(data, reason) {
                     let _ = request.reject(&[], reason);
                 }
             }

@@ -103,7 +103,7 @@ pub(crate) fn held(world: &Arc<World>, args: &mut Args<'_>, reply: &mut Reply) -
 
 fn retry<T>(result: Result<T, AnswerError<ConnectRequest>>) -> Result<Option<T>> {
     match result {
-        Err(AnswerError::Refused(EINVAL, request)) => {
+        Err(AnswerError::Unsent(EINVAL, request)) => {
             request.reject(b"retry", CONSUMER)?;
             Ok(None)
         }

@@ -313,7 +313,7 @@ impl Watcher {
         match self.then.to_bytes() {
             b"ignore" => Ok(()),
             b"refuse" => match response.reject(&ALPHABET[..149], reason) {
-                Err(AnswerError::Refused(EINVAL, response)) => Ok(response.reject(b"no", reason)?),
+                Err(AnswerError::Unsent(EINVAL, response)) => Ok(response.reject(b"no", reason)?),
                 _ => Err(EBADE),
             },
             _ => {

@@ -31,6 +31,11 @@ struct End {
 /// Sends random pieces of buffers, a queue's worth at a time, and compares what arrives.
 fn exchange(from: &End, to: &End, rounds: u32) -> Result {
     let immediate = from.rig.pd.device().transport(1)? != Transport::Iwarp;
+    if !immediate {
+        // The refusal must leave nothing behind in the send queue.
+        let request = SendRequest::new(Buffer::new(0, 8)?).immediate(1);
+        check_err!(from.qp.post_send(request), EINVAL);
+    }
     let mut seed = 1u32;
     for _ in 0..rounds {
         let ranges: [_; DEPTH as usize] = core::array::from_fn(|i| {
@@ -197,6 +202,26 @@ pub(crate) fn traffic(a: &Source, rounds: u32) -> Result {
             check_soon!(end.qp.as_raw().is_null());
             objects::release(&end.qp)?;
         }
+    }
+    close_while_sending(a)
+}
+
+/// Every send comes back, also those behind one that the close interrupts.
+fn close_while_sending(a: &Source) -> Result {
+    const LEN: usize = 128 * 1024;
+
+    let Pair(x, y, connections) = connect(a, PollContext::Workqueue)?;
+    let mut sends = KVec::new();
+    for id in 0..DEPTH {
+        y.qp.post_recv(Buffer::new(id, LEN)?)?;
+        sends.push(Buffer::new(id, LEN)?, GFP_KERNEL)?;
+    }
+    for buffer in sends {
+        x.qp.post_send(buffer)?;
+    }
+    connections[0].close();
+    for _ in 0..DEPTH {
+        x.rig.next_send()?;
     }
     Ok(())
 }
