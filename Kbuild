@@ -21,6 +21,12 @@ $(foreach helper,$(helpers), \
 RUSTFLAGS_$(crate) := --emit=metadata=$(obj)/librdma_cm_rs.rmeta \
 	$(if $(filter 1,$(KUNIT)),--cfg rdma_cm_rs_kunit)
 
+# For headers without Rust metadata, the files that the kernel crate's macros
+# include are among what `make metadata` made.
+ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
+RUSTC_OR_CLIPPY := OBJTREE=$(abspath $(src))/metadata $(RUSTC_OR_CLIPPY)
+endif
+
 export RDMA_CM_RS_BINDINGS := $(abspath $(obj))/sys/bindings_generated.rs
 
 $(obj)/$(crate): $(src)/rdma_cm_rs.rs $(obj)/sys/bindings_generated.rs FORCE

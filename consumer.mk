@@ -25,4 +25,5 @@ KBUILD_EXTRA_SYMBOLS += $(rdma-cm-rs)/Module.symvers
 ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
 rustflags-remove-y += --target=%
 RUSTFLAGS_MODULE += --target=$(rdma-cm-rs)/metadata/target.json -L $(rdma-cm-rs)/metadata
+RUSTC_OR_CLIPPY := OBJTREE=$(rdma-cm-rs)/metadata $(RUSTC_OR_CLIPPY)
 endif

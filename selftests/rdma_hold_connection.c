@@ -7,8 +7,10 @@
  */
 
 #include <err.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <rdma/rdma_verbs.h>
 
@@ -38,6 +40,10 @@ int main(int argc, char **argv)
 		err(1, "receive");
 	if (passive ? rdma_accept(id, NULL) : rdma_connect(id, NULL))
 		err(1, "connect");
+	/* For siw, ib_uverbs may wait for this process before rdma_cm sends its event. */
+	while (!poll(&(struct pollfd){ .fd = id->channel->fd, .events = POLLIN }, 1, 200))
+		if (access(id->verbs->device->dev_path, F_OK))
+			return 0;
 	if (rdma_get_cm_event(id->channel, &event))
 		err(1, "event");
 	return event->event != RDMA_CM_EVENT_DISCONNECTED &&
