@@ -231,8 +231,22 @@ impl Shared {
         mailbox.close_reason()
     }
 
+    /// Waits for a reject that is being delivered to an id that is closing. Sleeps.
+    ///
+    /// rdma_cm flushes the QP before it reports a reject. A completion handler may then close the
+    /// id first, which must not hide the cause.
+    fn settle_reason(&self) {
+        let mailbox = self.mailbox.lock();
+        let unexplained = self.is_closing() && mailbox.reason.is_none() && mailbox.qp.is_some();
+        drop(mailbox);
+        if unexplained {
+            drop(self.lock_any().map(Locked::fence));
+        }
+    }
+
     /// Marks the start of teardown and wakes the waiters, who may have missed a lockless `close`.
     pub(super) fn begin_teardown(&self) -> bool {
+        self.settle_reason();
         let first = !core::mem::replace(&mut self.mailbox.lock().finished, true);
         self.changed.notify_all();
         first
@@ -268,6 +282,7 @@ impl Shared {
             };
         };
         drop(mailbox);
+        self.settle_reason();
         Err(self.fail(error.into()))
     }
 

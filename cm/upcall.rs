@@ -99,6 +99,10 @@ impl Upcall<'_> {
         let status = self.event.status;
         let mut mailbox = shared.mailbox.lock();
         if shared.is_closing() {
+            // See `Shared::settle_reason`.
+            if self.event.event == REJECTED && mailbox.reason.is_none() && !mailbox.finished {
+                mailbox.reason = Some(self.rejection()?);
+            }
             return Ok(());
         }
         match self.event.event {
