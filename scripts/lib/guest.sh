@@ -95,13 +95,23 @@ follow_guest() {
 	wait
 }
 
+# Filters kmemleak's reports. siw leaks what it allocated for a TCP peer that
+# leaves before its request is complete, of which no consumer ever hears.
+our_leaks() {
+	awk 'function flush() { if (report !~ /siw_cm_work_handler/) printf "%s", report; report = "" }
+	     /^unreferenced object/ { flush() }
+	     { report = report $0 "\n" }
+	     END { flush() }'
+}
+
 # Keeps the kernel's log, and returns the command's status if the log is clean.
 judge_guest() {
 	local io=$TOP/$RUN/io log=$TOP/$BUILD/console.log
 
 	# vmalloc prints a trace when a test makes it fail. That alone is no trouble.
-	cat "$TOP/$RUN/console" "$io/kmemleak" 2>/dev/null | tr -d '\r' |
+	tr -d '\r' <"$TOP/$RUN/console" |
 		sed '/vmalloc error: size/,/Call Trace:/s/Call Trace:/Failed in:/' >"$log" || true
+	[ ! -e "$io/kmemleak" ] || our_leaks <"$io/kmemleak" >>"$log"
 	cp "$io/dmesg" "$TOP/$BUILD/dmesg.log" 2>/dev/null || rm -f "$TOP/$BUILD/dmesg.log"
 	if grep -qE "$KERNEL_TROUBLE" "$log"; then
 		grep -m1 -B5 -A150 -E "$KERNEL_TROUBLE" "$log" >&2

@@ -19,6 +19,7 @@ struct rdma_cm_id *vt_ib_id(const struct ib_gid_attr *sgid, u8 hop_limit);
 void vt_destroy_id(struct rdma_cm_id *id);
 void vt_raise(struct ib_qp *qp);
 int vt_rdma_read(struct ib_qp *reader, struct ib_qp *target);
+void vt_forgive(const void *object);
 unsigned int vt_fail_nth(unsigned int nth);
 
 #endif /* C_HALF_H */

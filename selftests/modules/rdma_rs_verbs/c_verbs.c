@@ -3,6 +3,7 @@
  * What C does to queue pairs that Rust made.
  */
 
+#include <linux/kmemleak.h>
 #include <linux/random.h>
 #include <linux/scatterlist.h>
 
@@ -112,6 +113,12 @@ int vt_rdma_read(struct ib_qp *reader, struct ib_qp *target)
 	region_destroy(&to);
 	region_destroy(&from);
 	return err;
+}
+
+/* Excuses a deliberate leak, and all that it points to. */
+void vt_forgive(const void *object)
+{
+	kmemleak_not_leak(object);
 }
 
 /* Fails this task's @nth allocation from now, or none for 0. Returns what was left to count. */

@@ -238,7 +238,11 @@ pub(crate) fn no_memory(a: &Source, b: &Source, reply: &mut Reply) -> Result {
 pub(crate) fn keep(a: &Source, how: &str, kept: &mut Option<Qp<Recorder>>) -> Result {
     let qp = filled(&Rig::new(a, PollContext::Workqueue)?)?;
     match how {
-        "forgotten" => core::mem::forget(qp),
+        "forgotten" => {
+            let leaked = KBox::into_raw(KBox::new(qp, GFP_KERNEL)?);
+            // SAFETY: It only tells kmemleak of the allocation.
+            unsafe { c_half::vt_forgive(leaked.cast()) };
+        }
         "closed" => kept.insert(qp).close(),
         _ => *kept = Some(qp),
     }
