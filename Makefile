@@ -9,6 +9,9 @@ release = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' $(KDIR)/include/generat
 prefix = $(DESTDIR)$(INSTALL_MOD_PATH)
 modlib = $(abspath $(prefix)/lib/modules/$(or $(release),$(error $(KDIR) is not a kernel build: set KDIR)))
 
+# Kbuild skips depmod for headers without a System.map, such as Debian's.
+depmod = $(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath $(prefix)/) $(release))
+
 # As in consumer.mk, for headers that lack Rust metadata.
 metadata-flags = $(if $(wildcard $(KDIR)/rust/libkernel.rmeta),, \
 	rustflags-remove-y=--target=% \
@@ -32,13 +35,14 @@ test-modules: all ## build the selftests' modules
 install: ## install the module and what consumers need (DESTDIR=, INSTALL_MOD_PATH=)
 	@test -e rdma_cm_rs.ko || { echo 'error: nothing is built yet: run make first.' >&2; exit 1; }
 	+$(kbuild) M=$(CURDIR) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL_MOD_DIR=updates \
-		$(if $(DESTDIR),DEPMOD=true) modules_install
+		DEPMOD=true modules_install
 	scripts/install-dev $(modlib)/rdma_cm_rs
+	$(depmod)
 
 uninstall: ## undo that
 	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko*
 	test ! -d $(modlib)/updates || rmdir --ignore-fail-on-non-empty $(modlib)/updates
-	$(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath $(prefix)/) $(release))
+	$(depmod)
 
 deb: ## build the DKMS package in build/
 	@scripts/make-deb

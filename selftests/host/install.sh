@@ -26,7 +26,7 @@ clean() {
 
 # quietly COMMAND...: leaves the output in $output, and shows it on failure.
 quietly() {
-	output=$("$@" 2>&1) || fail "$*: $output" "$(tail -n 30 "$root"/var/lib/dkms/*/*/build/make.log)"
+	output=$("$@" 2>&1) || fail "$*: $output" "$(tail -n 30 "$root"/var/lib/dkms/*/*/build/make.log 2>/dev/null || true)"
 }
 
 # refuses REGEX COMMAND...

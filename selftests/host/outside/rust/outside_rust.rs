@@ -33,7 +33,7 @@ impl Client for Logger {
     const NAME: &'static CStr = c"outside_rust";
 
     fn add(&self, device: &DeviceRef) -> Result<Arc<()>> {
-        pr_info!("{}\n", gid_cache::query(device, 1, 0)?);
+        pr_info!("{:#}\n", gid_cache::query(device, 1, 0)?);
         Ok(Arc::new((), GFP_KERNEL)?)
     }
 }
