@@ -55,6 +55,7 @@ serves() {
 	mark_log
 	client "${ipv4[$1]}" "$p"
 	wait_until log_has "received 16 bytes: hello from Rust!"
+	rmmod rdma_client_rs
 	wait_until holds_nothing rdma_echo_rs
 }
 

@@ -64,8 +64,8 @@ impl Handler for Exchange {
             pr_info!("received {} bytes: {text}\n", text.len());
         } else {
             pr_info!("no answer: {:?}\n", completion.status());
+            self.0.close();
         }
-        self.0.close();
     }
 }
 
@@ -94,7 +94,8 @@ fn message(bytes: &[u8]) -> Result<KVec<u8>> {
 }
 
 struct Greeter {
-    /// Closes by itself after the answer, or when the server or the device goes away.
+    /// Lasts until the server, the device or this module goes away. Closing on the answer could come
+    /// before that is acknowledged, and leave the server waiting.
     _connection: Connection,
 }
 
