@@ -228,7 +228,10 @@ static int change_owner(void)
 	to = another(device->space);
 	device_message(NLDEV(SET), device);
 	nl_put_u32(&m, RDMA_NLDEV_NET_NS_FD, to->fd);
+	/* ib_core moves a device only out of the caller's own namespace. */
+	must(setns(device->space->fd, CLONE_NEWNET) ? -errno : 0, "entering a namespace");
 	must(nl_talk(device->space->rdma, &m, NULL, NULL), "moving a device");
+	must(setns(spaces->fd, CLONE_NEWNET) ? -errno : 0, "leaving a namespace");
 	device->space = to;
 	return 0;
 }
