@@ -77,6 +77,8 @@ unload_with_work_pending() {
 	add_dummy link 198.18.0.{1..30}/32
 	add_provider device "$link"
 	modprobe rdma_cm
+	# Expedited waits overtake callbacks, which then nothing but rcu_barrier() waits for.
+	set_knob /sys/kernel/rcu_expedited 1
 	gid_unload "$(modinfo -n rdma_cm_rs)" "$link" "$cycles"
 	settle
 	load rdma_cm_rs
