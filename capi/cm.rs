@@ -52,18 +52,21 @@ check_signature!(rdma_rs_reject);
 /// As for `rdma_read_gids`: the caller owns `id`, and each output is null or writable.
 #[no_mangle]
 unsafe extern "C" fn rdma_rs_read_gids(id: *mut rdma_cm_id, sgid: *mut ib_gid, dgid: *mut ib_gid) {
-    stats::count(Call::ReadGids);
     // SAFETY: By the safety requirements.
     let id = unsafe { IdRef::from_raw(id.cast()) };
-    let Some(transport) = id.transport() else {
-        return;
-    };
-    for (end, out) in [(End::Local, sgid), (End::Peer, dgid)] {
-        if let (false, Some(gid)) = (out.is_null(), id.gid(transport, end)) {
-            // SAFETY: By the safety requirements. RDS passes byte arrays, which may be unaligned.
-            unsafe { out.write_unaligned(gid.to_raw()) };
+    if let Some(transport) = id.transport() {
+        for (end, out) in [(End::Local, sgid), (End::Peer, dgid)] {
+            if out.is_null() {
+                continue;
+            }
+            if let Some(gid) = id.gid(transport, end) {
+                // SAFETY: By the safety requirements. RDS passes byte arrays, maybe unaligned.
+                unsafe { out.write_unaligned(gid.to_raw()) };
+            }
         }
     }
+    // Counting last spares saving the arguments across it.
+    stats::count(Call::ReadGids);
 }
 check_signature!(rdma_rs_read_gids);
 
