@@ -4,8 +4,10 @@
 # Each allocation of a listen, a connect and an accept fails once.
 #
 # Much of that work runs on workqueues, out of the reach of fail-nth. So failslab
-# counts the allocations of all tasks that have rdma_cm_rs or the consumer on
-# their stack, and fails every INTERVALth; the consumer uses up all but N of them.
+# counts the allocations of all tasks that have a module on their stack, and
+# fails every INTERVALth; the consumer uses up all but N of them. That module is
+# rdma_cm_rs and then the consumer, which holds the crate's generic code. One
+# range of addresses for both would take in whatever was loaded between them.
 #
 # needs: CONFIG_FAILSLAB
 
@@ -14,7 +16,6 @@
 . "$SELFTESTS/lib/careless.sh"
 
 FAILSLAB=$DEBUGFS/failslab
-# A siw listener alone makes 256: iw_cm and siw each preallocate a backlog of 128.
 INTERVAL=512
 
 # configure FILE VALUE: until the test ends. A relative FILE is one of failslab's.
@@ -27,21 +28,31 @@ configure() {
 	echo "$2" >"$file"
 }
 
-arm() {
-	echo 1 >"$FAILSLAB/times"
+declare -A START END DEPTH=([rdma_cm_rs]=16 [rdma_rs_careless]=8)
+
+# beneath MODULE: only allocations with its code on the stack count.
+beneath() {
+	echo "${START[$1]}" >"$FAILSLAB/require-start"
+	echo "${END[$1]}" >"$FAILSLAB/require-end"
+	echo "${DEPTH[$1]}" >"$FAILSLAB/stacktrace-depth"
 }
 
 aim() {
-	local table symbols cache
+	local table symbols module cache
 
-	table=$(grep -A1 -F -e ' __vmalloc_node_range_noprof' -e '[rdma_cm_rs]' -e '[rdma_rs_careless]' /proc/kallsyms)
-	mapfile -t symbols < <(grep -E ' [tT] .*\[rdma_(cm_rs|rs_careless)\]$' <<<"$table" | sort)
-	configure require-start "0x${symbols[0]%% *}"
-	configure require-end "0x${symbols[-1]:0:13}fff"
-	configure stacktrace-depth 16
+	table=$(grep -E ' [tT] .*\[(rdma_cm_rs|rdma_rs_careless|siw)\]$' /proc/kallsyms | sort)
+	for module in "${!DEPTH[@]}"; do
+		mapfile -t symbols < <(grep -F "[$module]" <<<"$table")
+		START[$module]=0x${symbols[0]%% *}
+		END[$module]=0x${symbols[-1]:0:13}fff
+	done
+	configure require-start 0
+	configure require-end 0
+	configure stacktrace-depth 1
 
-	# vmalloc, which the drivers' queues use, would answer with a stack trace.
-	mapfile -t -n 2 symbols <<<"$table"
+	# A failure in there can close the TCP connection before the listener has
+	# accepted it. siw then frees the listener's endpoint, and goes on using it.
+	mapfile -t symbols < <(grep -A1 -w siw_connect <<<"$table")
 	configure reject-start "0x${symbols[0]%% *}"
 	configure reject-end "0x${symbols[1]%% *}"
 
@@ -65,47 +76,57 @@ attempt() {
 	ctl rdma_rs_careless "$@" >/dev/null 2>&1 || true
 }
 
-walk() {
-	local n errors=0 outcome
+# Uses up allocations, so that the Nth from now on fails.
+fail_nth() {
+	beneath rdma_rs_careless
+	echo 1 >"$FAILSLAB/times"
+	attempt allocate $((INTERVAL - $1))
+}
 
+# walk_module DRIVER MODULE
+walk_module() {
+	local n failed=0 errors=0 outcome
+
+	# Counting stops with each failure, so from here on the count is known.
+	fail_nth 0
+	fired || fail "failslab does not see the consumer"
+
+	for ((n = 1; ; n++)); do
+		((n < INTERVAL)) || fail "there are more than $INTERVAL allocations"
+		fail_nth "$n"
+		beneath "$2"
+		attempt pair "$HOST:$((++PORT))"
+		outcome=$REPLY
+		fired || break
+		failed=$((failed + 1))
+		[ -z "$outcome" ] || errors=$((errors + 1))
+		# The failure may have hit the message that tells the server of the close.
+		careless release
+		DEADLINE=20 wait_until counted live -eq 0
+		# These are all alike: iw_cm and siw each preallocate a listener's backlog of 128.
+		[[ $* != "siw rdma_rs_careless" ]] || ((n < 32 || n > 240)) || n=$((n + 15))
+	done
+	echo 0 >"$FAILSLAB/times"
+	careless release
+	echo "# $2: $failed allocations failed in turn; $errors of them ended the attempt"
+	expect_eq "$outcome" "" "the attempt without a failure"
+	((errors >= 10)) || fail "too few failures reached the consumer"
+}
+
+walk() {
 	start "$1"
 	configure times 0
 	configure verbose 0
 	configure ignore-gfp-wait N
 	configure interval "$INTERVAL"
 	configure probability 100
-
-	# Counting stops with each failure, so from here on the count is known.
-	arm
-	attempt allocate "$INTERVAL"
-	fired || fail "failslab does not see the consumer"
-
-	for ((n = 1; ; n++)); do
-		((n < INTERVAL)) || fail "there are more than $INTERVAL allocations"
-		arm
-		attempt allocate $((INTERVAL - n))
-		attempt pair "$HOST:$((PORT + n))"
-		outcome=$REPLY
-		fired || break
-		[ -z "$outcome" ] || errors=$((errors + 1))
-		# The failure may have hit the message that tells the server of the close.
-		careless release
-		DEADLINE=20 wait_until counted live -eq 0
-	done
-	echo 0 >"$FAILSLAB/times"
-	careless release
-	echo "# $((n - 1)) allocations failed in turn; $errors of them ended the attempt"
-	expect_eq "$outcome" "" "the attempt without a failure"
-	((errors >= 15)) || fail "too few failures reached the consumer"
+	walk_module "$1" rdma_cm_rs
+	walk_module "$1" rdma_rs_careless
 }
 
-# There is one range of addresses, so the drivers should not lie between the two.
-unload rdma_rxe
-unload siw
-load rdma_cm_rs
+careless_setup
 load rdma_rs_careless
 aim
-careless_setup
 t "rxe: each allocation of a connection's life fails once, and nothing is left" walk rxe
 t "siw: each allocation of a connection's life fails once, and nothing is left" walk siw
 run_tests
