@@ -8,7 +8,7 @@
 . "$(dirname "$0")/lib.sh"
 
 load rdma_cm_rs
-for suite in "$DEBUGFS"/kunit/*/; do
+for suite in "$DEBUGFS"/kunit/rdma_cm_rs_*/; do
 	name=$(basename "$suite")
 	echo 1 >"$suite/run"
 	while IFS= read -r line; do
