@@ -33,12 +33,19 @@ request_lengths() {
 
 # expect_answers HOW WORD FIRST LAST
 expect_answers() {
-	local want='' i
+	local lines i line lost=0
 
+	careless connect "$HOST:$PORT" "$1" "$3" "$4" 30000
+	mapfile -t lines <<<"$REPLY"
 	for ((i = $3; i <= $4; i++)); do
-		want+=${want:+$'\n'}"$2 $i"
+		line=${lines[i - $3]:-}
+		# Now and then siw loses a reject that arrives together with the end of the stream.
+		while [[ $HOST == "${ADDRESS[siw]}" && $line == "rejected 0" ]] && ((i && ++lost < 10)); do
+			careless connect "$HOST:$PORT" "$1" "$i" "$i" 30000
+			line=$REPLY
+		done
+		expect_eq "$line" "$2 $i"
 	done
-	expect_ctl "$want" rdma_rs_careless connect "$HOST:$PORT" "$1" "$3" "$4" 30000
 }
 
 # The sanitizer kernel gets the ends of each range.

@@ -204,12 +204,20 @@ rejects_are_traced() {
 }
 
 many_rejects() {
-	local count=1000 before
+	local count=1000 before lines lost=0 line
 
 	! slow_kernel || count=25
 	rust_listens
 	before=$(count_ids)
-	expect_cm "$count" repeat "$1:$RUST" reject:4 "$count"
+	cm repeat "$1:$RUST" reject:4 "$count"
+	mapfile -t lines <<<"$REPLY"
+	# Now and then siw loses a reject that arrives together with the end of the stream.
+	for line in "${lines[@]::${#lines[@]}-1}"; do
+		expect_eq "$1 $line" "$SIW Reset -104 0 -"
+		lost=$((lost + 1))
+	done
+	expect_eq "${lines[-1]}" $((count - lost))
+	((lost <= count / 10)) || fail "$lost rejects lost their data"
 	wait_until ids_are "$before"
 }
 
