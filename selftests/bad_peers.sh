@@ -37,6 +37,7 @@ expect_answers() {
 
 	careless connect "$HOST:$PORT" "$1" "$3" "$4" 30000
 	mapfile -t lines <<<"$REPLY"
+	expect_eq "${#lines[@]}" $(($4 - $3 + 1)) "answers"
 	for ((i = $3; i <= $4; i++)); do
 		line=${lines[i - $3]:-}
 		# Now and then siw loses a reject that arrives together with the end of the stream.

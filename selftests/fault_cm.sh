@@ -110,7 +110,7 @@ walk_module() {
 	careless release
 	echo "# $2: $failed allocations failed in turn; $errors of them ended the attempt"
 	expect_eq "$outcome" "" "the attempt without a failure"
-	((errors >= 10)) || fail "too few failures reached the consumer"
+	((errors >= 15)) || fail "too few failures reached the consumer"
 }
 
 walk() {
