@@ -92,6 +92,7 @@
 //! ```
 
 mod addr;
+mod cause;
 mod connect;
 mod data;
 mod dispatch;

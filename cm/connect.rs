@@ -23,7 +23,10 @@ use super::{
         millis,
         Stage, //
     },
-    wire::Message,
+    wire::{
+        Message,
+        Wire, //
+    },
     AnswerError,
     CloseReason,
     ConnParams,
@@ -92,7 +95,8 @@ impl RouteResolved {
             // names a QP that the id holds.
             let mut connect = || unsafe { bindings::rdma_connect_locked(id.as_ptr(), &mut raw) };
             // A failing siw connect releases a reference twice if the QP changes state meanwhile.
-            let mailbox = shared.mailbox.lock();
+            let mut mailbox = shared.mailbox.lock();
+            mailbox.iwarp_started = id.wire() == Some(Wire::Mpa);
             let lock = mailbox
                 .qp
                 .as_ref()

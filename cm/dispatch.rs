@@ -22,6 +22,7 @@ use super::{
         Shared,
         Stage, //
     },
+    CloseReason,
     ConnectRequest,
     ConnectResponse,
     ConnectionHandler,
@@ -85,7 +86,7 @@ impl WorkItem for Shared {
     fn run(this: Arc<Self>) {
         // Read first, so that whatever came before the close is delivered before it. A later close
         // queues this work again.
-        let closing = this.is_closing();
+        let reason = this.is_closing().then(|| this.reason());
         let id = Id(this);
 
         if id.0.notify.xchg(false, Full) {
@@ -101,8 +102,8 @@ impl WorkItem for Shared {
             }
         }
         deliver(&id);
-        if closing && id.0.begin_teardown() {
-            tear_down(&id);
+        if let Some(reason) = reason.filter(|_| id.0.begin_teardown()) {
+            tear_down(&id, &reason);
         }
     }
 }
@@ -146,7 +147,8 @@ fn next_letter(shared: &Shared) -> Option<Letter> {
     let mut mailbox = shared.mailbox.lock();
     let closing = shared.is_closing();
     // A connection that the peer ended at once was established all the same.
-    if !mailbox.awaited && (!closing || mailbox.reason.is_some()) {
+    let unwanted = closing && matches!(mailbox.reason, None | Some(CloseReason::Local));
+    if !mailbox.awaited && !unwanted {
         if let Some(reply) = mailbox.established.take() {
             return Some(Letter::Established(reply));
         }
@@ -165,14 +167,11 @@ fn next_letter(shared: &Shared) -> Option<Letter> {
     }
 }
 
-fn tear_down(id: &Id) {
+fn tear_down(id: &Id, reason: &CloseReason) {
     let shared = &id.0;
-    let mut mailbox = shared.mailbox.lock();
-    let mut handler = mailbox.handler.take();
-    let reason = mailbox.close_reason();
-    drop(mailbox);
+    let mut handler = shared.mailbox.lock().handler.take();
     if let Some(handler) = &mut handler {
-        handler.event(id, Event::Closing(&reason));
+        handler.event(id, Event::Closing(reason));
     }
 
     destroy_id(shared);

@@ -83,8 +83,7 @@ impl Id {
     /// Returns why the id is closing or closed, or `None` while it is open. Sleeps.
     pub fn close_reason(&self) -> Option<CloseReason> {
         might_sleep();
-        self.is_closed()
-            .then(|| self.0.mailbox.lock().close_reason())
+        self.is_closed().then(|| self.0.reason())
     }
 
     /// Waits until the id is destroyed, its QP drained and its handler dropped. Sleeps.

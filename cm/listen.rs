@@ -14,7 +14,10 @@ use super::{
         deref_to_id,
         Owner, //
     },
-    wire::Message,
+    wire::{
+        Message,
+        Wire, //
+    },
     AnswerError,
     Bound,
     ConnParams,
@@ -53,7 +56,7 @@ impl Bound {
         let mut mailbox = shared.mailbox.lock();
         // After teardown the last handle would free the vector, perhaps where it may not sleep.
         if shared.is_closing() {
-            return Err(mailbox.close_reason().into());
+            return Err(mailbox.settle().into());
         }
         (mailbox.room, mailbox.requests) = (backlog, requests);
         drop(mailbox);
@@ -148,6 +151,7 @@ impl ConnectRequest {
             let mut raw = shared.conn_param(params, Message::Accept)?;
             self.owner.set_handler(handler)?;
             let id = shared.lock()?.fence();
+            shared.mailbox.lock().iwarp_started = id.wire() == Some(Wire::Mpa);
             // SAFETY: The id is valid and its handler mutex held. `raw` points into `params`, and
             // names a QP that the id holds.
             to_result(unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) })

@@ -103,7 +103,9 @@ pub(super) struct Mailbox {
     pub(super) awaited: bool,
     pub(super) addr_change: bool,
     pub(super) unreachable: bool,
-    /// Why the id is closing, unless it was closed locally.
+    /// iw_cm has taken a connect or an accept, and so will report how it ends.
+    pub(super) iwarp_started: bool,
+    /// Why the id is closing, once that is decided.
     pub(super) reason: Option<CloseReason>,
     /// Teardown has begun.
     pub(super) finished: bool,
@@ -133,7 +135,7 @@ pub(super) struct Shared {
     #[pin]
     pub(super) mailbox: Mutex<Mailbox>,
     #[pin]
-    changed: CondVar,
+    pub(super) changed: CondVar,
     #[pin]
     pub(super) work: Work<Shared>,
     #[pin]
@@ -196,7 +198,7 @@ impl Shared {
         let mut mailbox = self.mailbox.lock();
         if self.is_closing() {
             // The guard goes first: the handler's destructor may use the id.
-            return Err(mailbox.close_reason().into());
+            return Err(mailbox.settle().into());
         }
         mailbox.handler = Some(handler);
         self.wake();
@@ -221,32 +223,8 @@ impl Shared {
         }
     }
 
-    /// Starts teardown for `reason`, unless it has another already. Returns the one that counts.
-    pub(super) fn fail(self: &Arc<Self>, reason: CloseReason) -> CloseReason {
-        let mut mailbox = self.mailbox.lock();
-        if !self.is_closing() {
-            mailbox.reason = Some(reason);
-            self.close();
-        }
-        mailbox.close_reason()
-    }
-
-    /// Waits for a reject that is being delivered to an id that is closing. Sleeps.
-    ///
-    /// rdma_cm flushes the QP before it reports a reject. A completion handler may then close the
-    /// id first, which must not hide the cause.
-    fn settle_reason(&self) {
-        let mailbox = self.mailbox.lock();
-        let unexplained = self.is_closing() && mailbox.reason.is_none() && mailbox.qp.is_some();
-        drop(mailbox);
-        if unexplained {
-            drop(self.lock_any().map(Locked::fence));
-        }
-    }
-
     /// Marks the start of teardown and wakes the waiters, who may have missed a lockless `close`.
     pub(super) fn begin_teardown(&self) -> bool {
-        self.settle_reason();
         let first = !core::mem::replace(&mut self.mailbox.lock().finished, true);
         self.changed.notify_all();
         first
@@ -282,8 +260,11 @@ impl Shared {
             };
         };
         drop(mailbox);
-        self.settle_reason();
-        Err(self.fail(error.into()))
+        Err(if self.is_closing() {
+            self.reason()
+        } else {
+            self.fail(error.into())
+        })
     }
 
     /// Waits until the id starts to close, which may take any time.
@@ -311,7 +292,7 @@ impl Shared {
         let guard = self.calls.lock();
         let id = self.raw.load(Acquire);
         if id.is_null() {
-            return Err(self.mailbox.lock().close_reason().into());
+            return Err(self.mailbox.lock().settle().into());
         }
         // INVARIANT: `raw` is valid until it is cleared under `calls`.
         Ok(Locked { id, _guard: guard })
@@ -321,7 +302,8 @@ impl Shared {
     pub(super) fn lock(&self) -> Result<Locked<'_>> {
         let locked = self.lock_any()?;
         if self.is_closing() {
-            return Err(self.mailbox.lock().close_reason().into());
+            drop(locked);
+            return Err(self.reason().into());
         }
         Ok(locked)
     }
@@ -338,11 +320,6 @@ impl Mailbox {
             loan.prepare_disconnect();
         }
         true
-    }
-
-    /// Returns why the id is closing, given that it is.
-    pub(super) fn close_reason(&self) -> CloseReason {
-        self.reason.clone().unwrap_or(CloseReason::Local)
     }
 }
 

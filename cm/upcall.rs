@@ -98,14 +98,20 @@ impl Upcall<'_> {
     fn record(&self, shared: &Arc<Shared>) -> Result<(), CloseReason> {
         let status = self.event.status;
         let mut mailbox = shared.mailbox.lock();
-        if shared.is_closing() {
-            // See `Shared::settle_reason`.
-            if self.event.event == REJECTED && mailbox.reason.is_none() && !mailbox.finished {
-                mailbox.reason = Some(self.rejection()?);
-            }
-            return Ok(());
-        }
         match self.event.event {
+            UNREACHABLE if status > 0 => return Err(self.rejection()?),
+            UNREACHABLE if mailbox.stage < Stage::Established => {
+                return Err(CloseReason::Unreachable)
+            }
+            REJECTED => return Err(self.rejection()?),
+            DISCONNECTED => return Err(CloseReason::Disconnected),
+            DEVICE_REMOVAL => return Err(CloseReason::DeviceRemoved),
+            ADDR_ERROR | ROUTE_ERROR | CONNECT_ERROR | MULTICAST_ERROR => {
+                // A multicast error can come with status 0.
+                return Err(to_result(status).err().unwrap_or(EIO).into());
+            }
+            // The events above can be the cause of a close; the others come too late.
+            _ if shared.is_closing() => return Ok(()),
             ADDR_RESOLVED => {
                 mailbox.stage = Stage::AddrResolved;
                 if let Some(timeout) = mailbox.route_timeout {
@@ -123,16 +129,7 @@ impl Upcall<'_> {
                 mailbox.stage = Stage::Established;
             }
             ADDR_CHANGE => mailbox.addr_change = true,
-            UNREACHABLE if status > 0 => return Err(self.rejection()?),
-            UNREACHABLE if mailbox.stage == Stage::Established => mailbox.unreachable = true,
-            UNREACHABLE => return Err(CloseReason::Unreachable),
-            REJECTED => return Err(self.rejection()?),
-            DISCONNECTED => return Err(CloseReason::Disconnected),
-            DEVICE_REMOVAL => return Err(CloseReason::DeviceRemoved),
-            ADDR_ERROR | ROUTE_ERROR | CONNECT_ERROR | MULTICAST_ERROR => {
-                // A multicast error can come with status 0.
-                return Err(to_result(status).err().unwrap_or(EIO).into());
-            }
+            UNREACHABLE => mailbox.unreachable = true,
             _ => return Ok(()),
         }
         shared.wake();

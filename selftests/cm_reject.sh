@@ -221,6 +221,20 @@ many_rejects() {
 	wait_until ids_are "$before"
 }
 
+# closed_on_flush ADDRESS ORDER REGEX
+closed_on_flush() {
+	local count=200 lines line
+
+	! slow_kernel || count=40
+	rust_listens
+	cm quit "$1" "$2" "$count"
+	mapfile -t lines <<<"$REPLY"
+	expect_eq "${#lines[@]}" "$count"
+	for line in "${lines[@]}"; do
+		expect_match "$line" "^($3)"
+	done
+}
+
 for server in "Rust $RUST" "C $C"; do
 	tcm "librdmacm sees each reject from ${server% *} on rxe" rxe_client_sees "${server#* }"
 	tcm "librdmacm sees each reject from ${server% *} on siw" siw_client_sees "${server#* }"
@@ -240,6 +254,12 @@ tcm "C reads ib_core's GIDs on iWARP, at both ends" iwarp_gids_from_c
 t "C reads ib_core's GIDs on InfiniBand" infiniband_gids
 tcm "rdma_rs_gate logs the GIDs and rejects, on every address" gate_rejects
 tcm "rejects from Rust and from C are traced" rejects_are_traced
+tcm "rxe: a close on a reject's flush does not hide the reject" \
+	closed_on_flush "$RXE:$NOBODY" hello "rejected: no listener"
+tcm "siw: a close on a reject's flush does not hide the reject" \
+	closed_on_flush "$SIW:$RUST" drop "rejected: reset"
+tcm "siw: a close on a disconnect's flush does not hide the disconnect" \
+	closed_on_flush "$SIW:$RUST" accept:0:close "disconnected|rejected: reset"
 tcm "many rejects on rxe leave no id behind" many_rejects "$RXE"
 tcm "many rejects on siw leave no id behind" many_rejects "$SIW"
 run_tests

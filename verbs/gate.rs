@@ -64,6 +64,10 @@ impl Gate {
         self.update(|state| state + 1)
     }
 
+    pub(super) fn is_open(&self) -> bool {
+        self.state.load(Relaxed) & CLOSED == 0
+    }
+
     /// Closes the gate, and returns whether it was open.
     pub(super) fn close(&self) -> bool {
         // The pass that this drops is the count of the open gate.

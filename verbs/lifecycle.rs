@@ -129,6 +129,8 @@ pub(super) struct Core {
     pub(super) owners: Atomic<u32>,
     /// Whether an id has had the queue pair.
     pub(super) lent: Atomic<bool>,
+    /// Whether a request has failed or been flushed, other than by the drain.
+    pub(super) failed: Atomic<bool>,
     /// The address of the task that is draining, [`UNCLAIMED`] or [`FINISHED`].
     drainer: Atomic<usize>,
     cq_works: [usize; 2],
@@ -213,6 +215,7 @@ impl Core {
                 handles: Atomic::new(1),
                 owners: Atomic::new(1),
                 lent: Atomic::new(id.is_some()),
+                failed: Atomic::new(false),
                 drainer: Atomic::new(UNCLAIMED),
                 cq_works: [init.send_cq.work_address(), init.recv_cq.work_address()],
                 gate <- Gate::new(),
@@ -459,6 +462,10 @@ unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut bindings::ib_wc) {
     // SAFETY: The pass was lent when the request was posted, and a request completes once.
     if let Ok(open) = core.open(unsafe { core.gate.reclaim() }) {
         let completion = Completion::from_raw(wc, ticket.is_recv, core.qp_type == QpType::Ud);
+        if !completion.is_ok() && core.gate.is_open() {
+            // The handler's `Id::close` orders this before whoever sees the id closing.
+            core.failed.store(true, Relaxed);
+        }
         // SAFETY: The consumer is the queue pair's, and the request has just completed.
         unsafe {
             open.consumer

@@ -38,6 +38,11 @@ impl Loan {
         StateLock(self.0.clone())
     }
 
+    /// Returns whether a request has failed or been flushed while the queue pair was open.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.0.failed.load(Relaxed)
+    }
+
     /// Comes before `rdma_disconnect`. Sleeps.
     ///
     /// siw's orderly close can strand the sends behind one that it interrupts, and no later change

@@ -9,6 +9,7 @@ mod checks;
 mod client;
 #[path = "../common/control.rs"]
 mod control;
+mod flush;
 mod server;
 mod world;
 
@@ -57,6 +58,7 @@ impl control::Handler for Commands {
             "repeat" => client::repeat(world, args, reply)?,
             "overlap" => client::overlap(world, args)?,
             "abort" => client::abort(world, args)?,
+            "quit" => flush::quit(args, reply)?,
             "join" => client::join(world, args, reply)?,
             "misuse" => checks::misuse(world, args, reply)?,
             "states" => checks::states(args, reply)?,

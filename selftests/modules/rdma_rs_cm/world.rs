@@ -246,25 +246,29 @@ impl verbs::Handler for Traffic {
     }
 }
 
-/// Calls `make` with all that a QP for `id` needs.
-pub(crate) fn with_qp_parts<R>(
-    world: &Arc<World>,
-    id: Id,
-    make: impl FnOnce(&QpInit<'_>, Arc<Traffic>) -> Result<R>,
-) -> Result<R> {
+/// Calls `make` with a PD and a CQ on the device of `id`.
+pub(crate) fn with_init<R>(id: &Id, make: impl FnOnce(&QpInit<'_>) -> Result<R>) -> Result<R> {
     let device = id.device()?;
     let pd = Pd::new::<CmTest>(&device)?;
     let cq = Cq::new::<CmTest>(
         &device,
         CqInit::new(16).poll_context(PollContext::Workqueue),
     )?;
+    make(&QpInit::new(&pd, &cq).send_depth(2).recv_depth(2))
+}
+
+/// Calls `make` with all that a QP for `id` needs.
+pub(crate) fn with_qp_parts<R>(
+    world: &Arc<World>,
+    id: Id,
+    make: impl FnOnce(&QpInit<'_>, Arc<Traffic>) -> Result<R>,
+) -> Result<R> {
     let traffic = Traffic {
         world: world.clone(),
-        id,
+        id: id.clone(),
         _counted: Counted::new(),
     };
-    let init = QpInit::new(&pd, &cq).send_depth(2).recv_depth(2);
-    make(&init, Arc::new(traffic, GFP_KERNEL)?)
+    with_init(&id, |init| make(init, Arc::new(traffic, GFP_KERNEL)?))
 }
 
 /// Makes a QP of the caller's own for `id`, and takes it through `states`.
