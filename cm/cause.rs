@@ -7,13 +7,12 @@
 //! effect, and leaves the reason open for its cause.
 
 use kernel::{
-    sync::{
-        Arc,
-        CondVarTimeoutResult, //
-    },
+    sync::Arc,
     time::{
-        msecs_to_jiffies,
-        Msecs, //
+        delay::fsleep,
+        Delta,
+        Instant,
+        Monotonic, //
     },
 };
 
@@ -30,11 +29,11 @@ use crate::verbs::Loan;
 
 /// How long iw_cm may take to report what flushed a QP. The event is queued already, unless the
 /// consumer put its own QP into the error state during the handshake.
-const IWARP_PATIENCE: Msecs = 5000;
+const IWARP_PATIENCE: Delta = Delta::from_secs(5);
 
 impl Mailbox {
     /// Returns whether the id, given that it is closing, may yet learn a cause.
-    fn awaits_cause(&self) -> bool {
+    pub(super) fn awaits_cause(&self) -> bool {
         let qp = self.qp.as_ref().and_then(QueuePair::loan);
         self.reason.is_none() && qp.is_some_and(Loan::has_failed)
     }
@@ -53,7 +52,6 @@ impl Shared {
             mailbox.reason = Some(reason);
         }
         self.close();
-        self.changed.notify_all();
         mailbox.settle()
     }
 
@@ -69,12 +67,12 @@ impl Shared {
             mailbox = self.mailbox.lock();
         }
         // On iWARP the driver flushes, and its event is on its way through iw_cm's workqueue.
-        let mut left = msecs_to_jiffies(IWARP_PATIENCE);
-        while mailbox.iwarp_started && mailbox.awaits_cause() {
-            match self.changed.wait_interruptible_timeout(&mut mailbox, left) {
-                CondVarTimeoutResult::Woken { jiffies } => left = jiffies,
-                CondVarTimeoutResult::Timeout | CondVarTimeoutResult::Signal { .. } => break,
-            }
+        let start = Instant::<Monotonic>::now();
+        while mailbox.iwarp_started && mailbox.awaits_cause() && start.elapsed() < IWARP_PATIENCE {
+            // A signal must not decide the reason, and any signal ends a timed wait of `CondVar`.
+            drop(mailbox);
+            fsleep(Delta::from_millis(1));
+            mailbox = self.mailbox.lock();
         }
         mailbox.settle()
     }

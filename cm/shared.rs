@@ -198,7 +198,8 @@ impl Shared {
         let mut mailbox = self.mailbox.lock();
         if self.is_closing() {
             // The guard goes first: the handler's destructor may use the id.
-            return Err(mailbox.settle().into());
+            drop(mailbox);
+            return Err(self.reason().into());
         }
         mailbox.handler = Some(handler);
         self.wake();
@@ -260,11 +261,12 @@ impl Shared {
             };
         };
         drop(mailbox);
-        Err(if self.is_closing() {
-            self.reason()
-        } else {
-            self.fail(error.into())
-        })
+        if !self.is_closing() {
+            return Err(self.fail(error.into()));
+        }
+        let reason = self.reason();
+        // What is awaited can arrive just ahead of the cause.
+        ready(&mut self.mailbox.lock()).ok_or(reason)
     }
 
     /// Waits until the id starts to close, which may take any time.

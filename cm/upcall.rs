@@ -110,8 +110,11 @@ impl Upcall<'_> {
                 // A multicast error can come with status 0.
                 return Err(to_result(status).err().unwrap_or(EIO).into());
             }
-            // The events above can be the cause of a close; the others come too late.
-            _ if shared.is_closing() => return Ok(()),
+            // The events above can be the cause of a close. Of the others, only the establishment
+            // that leads up to such a cause does not come too late.
+            event if shared.is_closing() && !(event == ESTABLISHED && mailbox.awaits_cause()) => {
+                return Ok(())
+            }
             ADDR_RESOLVED => {
                 mailbox.stage = Stage::AddrResolved;
                 if let Some(timeout) = mailbox.route_timeout {
