@@ -96,7 +96,8 @@ follow_guest() {
 }
 
 # Filters kmemleak's reports. siw leaks what it allocated for a TCP peer that
-# leaves before its request is complete, of which no consumer ever hears.
+# leaves before its request is complete, of which no consumer ever hears. This
+# hides no request that a consumer leaks, whose id is allocated elsewhere.
 our_leaks() {
 	awk 'function flush() { if (report !~ /siw_cm_work_handler/) printf "%s", report; report = "" }
 	     /^unreferenced object/ { flush() }
@@ -115,7 +116,8 @@ judge_guest() {
 	cp "$io/dmesg" "$TOP/$BUILD/dmesg.log" 2>/dev/null || rm -f "$TOP/$BUILD/dmesg.log"
 	if grep -qE "$KERNEL_TROUBLE" "$log"; then
 		grep -m1 -B5 -A150 -E "$KERNEL_TROUBLE" "$log" >&2
-		die "the kernel reported trouble." "Its log is $BUILD/console.log"
+		die "the kernel reported trouble: $(grep -m1 -oE "($KERNEL_TROUBLE).*" "$log")" \
+		    "Its log is $BUILD/console.log"
 	elif [ ! -s "$io/status" ]; then
 		tail -n 40 "$log" >&2
 		die "the guest hung or stopped before the command ended." \
