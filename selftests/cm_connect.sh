@@ -253,6 +253,7 @@ over_a_vlan() {
 
 	unique vlan vl
 	defer del_link "$vlan"
+	defer reset_cm
 	ip -batch - <<-EOF
 		link add $vlan link ${LINK[$1]} type vlan id 100
 		address add 198.18.0.1/24 dev $vlan
@@ -262,7 +263,6 @@ over_a_vlan() {
 	accepted "$1" 1
 	expect_cm "$WANT" connect rc "198.18.0.1:$PORT" accept:1 send=tagged
 	await "received tagged"
-	reset_cm
 }
 
 in_netns() {
@@ -319,12 +319,12 @@ bond_fails_over() {
 		link set $bond up
 	EOF
 	add_siw device "$bond"
+	defer reset_cm
 	cm listen rc "$to" 16
 	cm connect rc "$to" accept:0
 	ip link set "$bond" type bond active_slave "$second"
 	await listener-addr-change client-addr-change server-addr-change
 	expect_cm 0 count client-closing
-	reset_cm
 }
 
 device_removed() {

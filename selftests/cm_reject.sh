@@ -204,11 +204,12 @@ rejects_are_traced() {
 }
 
 many_rejects() {
-	local count=1000 before lines lost=0 line
+	local count=1000 before lines lost=0 line closes=0 later=0
 
 	! slow_kernel || count=25
 	rust_listens
 	before=$(count_ids)
+	unread_closes closes
 	cm repeat "$1:$RUST" reject:4 "$count"
 	mapfile -t lines <<<"$REPLY"
 	# Now and then siw loses a reject that arrives together with the end of the stream.
@@ -217,8 +218,9 @@ many_rejects() {
 		lost=$((lost + 1))
 	done
 	expect_eq "${lines[-1]}" $((count - lost))
-	((lost <= count / 10)) || fail "$lost rejects lost their data"
 	wait_until ids_are "$before"
+	unread_closes later
+	((lost <= later - closes)) || fail "$lost rejects lost their data, but siw left $((later - closes)) unread"
 }
 
 # closed_on_flush ADDRESS ORDER REGEX

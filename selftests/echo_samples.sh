@@ -35,15 +35,28 @@ client() {
 	modprobe rdma_client_rs address="$address" port="$2" 2>/dev/null
 }
 
-stock_client() {
-	expect_match "$(timeout 60 rdma_client -s "$1" -p "$2" 2>&1)" "rdma_client: end 0"
-}
-
 # start COMMAND...: runs COMMAND in the background until the test ends.
 start() {
 	"$@" >/dev/null 2>&1 &
 	started=$!
 	defer eval "kill $started 2>/dev/null; wait $started; true"
+}
+
+ended() {
+	! kill -0 "$1" 2>/dev/null
+}
+
+# succeeds PID: a program that hangs is left running, so that its socket can be looked at.
+succeeds() {
+	DEADLINE=60 wait_until ended "$1"
+	wait "$1"
+}
+
+stock_client() {
+	local started
+
+	start rdma_client -s "$1" -p "$2"
+	succeeds "$started"
 }
 
 serves() {
@@ -90,10 +103,10 @@ greets() {
 	mark_log
 	expect_fail client "${ipv4[$1]}" "$p"
 	log_has "port $p: .*(listen|refused)" || fail "$(kernel_log)"
-	start timeout 60 rdma_server -s "${ipv4[$1]}" -p "$p"
+	start rdma_server -s "${ipv4[$1]}" -p "$p"
 	wait_until shows cm_id "LISTEN.*:$p"
 	client "${ipv4[$1]}" "$p"
-	wait "$started"
+	succeeds "$started"
 	wait_until log_has "received 16 bytes"
 	wait_until holds_nothing rdma_client_rs
 }

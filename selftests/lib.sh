@@ -12,6 +12,12 @@ SELFTESTS=${BASH_SOURCE[0]%lib.sh}
 PATH+=:$SELFTESTS
 DEBUGFS=/sys/kernel/debug
 
+# shellcheck source=selftests/lib/siw.sh
+. "$SELFTESTS/lib/siw.sh"
+
+# The status of a test that failed while siw left bytes unread.
+_SIW_RACE=75
+
 _names=() _commands=() _deferred=() _serial=0
 
 # t SENTENCE COMMAND...: registers a test.
@@ -32,6 +38,9 @@ _finish() {
 
 	trap - ERR EXIT
 	set +e
+	if ((_status)) && [ -n "${_closes:-}" ] && siw_missed_bytes "$_closes"; then
+		_status=$_SIW_RACE
+	fi
 	for ((_i = ${#_deferred[@]} - 1; _i >= 0; _i--)); do
 		eval "${_deferred[_i]}" && continue
 		echo "# clean-up failed: ${_deferred[_i]}" >&2
@@ -47,9 +56,19 @@ _report() {
 trap _finish EXIT
 trap '_report $?' ERR
 
+# _run INDEX: never in a condition, where the subshell would ignore `set -e`.
+_run() (
+	_deferred=()
+	unread_closes _closes
+	trap _finish EXIT
+	trap '_report $?' ERR
+	set -e
+	eval "${_commands[$1]}"
+)
+
 # Runs each test in a subshell and prints KTAP. MATCH selects tests by a regular expression.
 run_tests() {
-	local _i _chosen=() _number=0 _failed=0 _start=$SECONDS
+	local _i _chosen=() _number=0 _failed=0 _start=$SECONDS _result
 
 	for _i in "${!_names[@]}"; do
 		[[ ! ${_names[_i]} =~ ${MATCH:-.} ]] || _chosen+=("$_i")
@@ -59,16 +78,14 @@ run_tests() {
 	trap - ERR
 	set +e
 	for _i in "${_chosen[@]}"; do
-		# Not in a condition, where the subshell would ignore `set -e`.
-		(
-			_deferred=()
-			trap _finish EXIT
-			trap '_report $?' ERR
-			set -e
-			eval "${_commands[_i]}"
-		)
-		# shellcheck disable=SC2181
-		[ $? -eq 0 ] || { _failed=1; printf 'not '; }
+		_run "$_i"
+		_result=$?
+		if ((_result == _SIW_RACE)); then
+			echo "# siw left bytes unread, so the test runs once more"
+			_run "$_i"
+			_result=$?
+		fi
+		((_result == 0)) || { _failed=1; printf 'not '; }
 		echo "ok $((++_number)) ${_names[_i]}"
 	done
 	echo "# $((SECONDS - _start)) s in tests, $SECONDS s with set-up"
