@@ -10,6 +10,7 @@
  *   vanish STEP N    N times, go away after "request", "response" (RoCE only)
  *                    or "established"
  *   truncate         over plain TCP, send each prefix of an MPA request, then reset
+ *   abandon          over plain TCP, listen, connect, and close without accepting
  *   burst N R        connect N times at once; say when R have been rejected, and wait
  *   stay             connect, and print each event until the other side ends it
  *   flood            connect and leave, over and over
@@ -222,6 +223,18 @@ static void truncate_mpa(void)
 		close(fds[len]);
 }
 
+static void abandon(void)
+{
+	int listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
+	struct pollfd waiting = { .fd = listener, .events = POLLIN };
+
+	if (bind(listener, (struct sockaddr *)&address, sizeof(address)) || listen(listener, 1) ||
+	    connect(client, (struct sockaddr *)&address, sizeof(address)) ||
+	    poll(&waiting, 1, DEADLINE_MS) != 1)
+		err(1, "connecting to ourselves");
+	close(listener);
+}
+
 static void burst(int count, int rejects)
 {
 	struct rdma_cm_id **ids = calloc(count, sizeof(*ids));
@@ -338,6 +351,8 @@ int main(int argc, char **argv)
 		vanish(argv[0], atoi(argv[1]));
 	else if (!strcmp(mode, "truncate") && !argc)
 		truncate_mpa();
+	else if (!strcmp(mode, "abandon") && !argc)
+		abandon();
 	else if (!strcmp(mode, "burst") && argc == 2)
 		burst(atoi(argv[0]), atoi(argv[1]));
 	else if (!strcmp(mode, "stay") && !argc)

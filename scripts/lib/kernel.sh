@@ -92,6 +92,18 @@ install_kernel() {
 	done <"$2/modules.order"
 }
 
+# siw read-locks a socket's sk_callback_lock with softirqs on. When any TCP listener then
+# closes with a peer still waiting, lockdep reports an inversion and checks nothing more.
+# So the sanitizer kernel gets a siw that turns softirqs off there.
+mend_siw() {
+	local dir=$CACHE/$1 siw=drivers/infiniband/sw/siw
+
+	cp -r "$CACHE/$DEBIAN/source/$siw" "$dir/"
+	sed -i -E 's/(read_(un)?lock)(\(&sk->sk_callback_lock\))/\1_bh\3/' "$dir"/siw/*.c
+	in_root make -C "/cache/$1/obj" LLVM=1 -j"$(nproc)" M="/cache/$1/siw"
+	cp "$dir/siw/siw.ko" "$dir/modules/kernel/$siw/"
+}
+
 make_debug() {
 	local dir=$CACHE/$1 lost
 	local make=(in_root make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" LLVM=1 -j"$(nproc)")
@@ -104,6 +116,7 @@ make_debug() {
 		die "the kernel did not take these options:" "$lost"
 	"${make[@]}" bzImage modules
 	install_kernel "$1" "$dir/obj"
+	mend_siw "$1"
 }
 
 make_own() {
@@ -152,7 +165,8 @@ need_kernel() {
 		;;
 	debug)
 		need_debian
-		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; grep CONFIG_ "$TOP/scripts/debug.config" | sort)
+		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug mend_siw
+			 grep CONFIG_ "$TOP/scripts/debug.config" | sort)
 		KERNEL_DIR=debug-$(digest <<<"$inputs")
 		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 20 minutes on 2 cores)" make_debug
 		;;
