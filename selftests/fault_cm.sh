@@ -18,16 +18,6 @@
 FAILSLAB=$DEBUGFS/failslab
 INTERVAL=512
 
-# configure FILE VALUE: until the test ends. A relative FILE is one of failslab's.
-configure() {
-	local file=$1 old
-
-	[[ $file == /* ]] || file=$FAILSLAB/$file
-	read -r old <"$file"
-	defer eval "echo $old >$file"
-	echo "$2" >"$file"
-}
-
 declare -A START END DEPTH=([rdma_cm_rs]=16 [rdma_rs_careless]=8)
 
 # beneath MODULE: only allocations with its code on the stack count.
@@ -46,20 +36,20 @@ aim() {
 		START[$module]=0x${symbols[0]%% *}
 		END[$module]=0x${symbols[-1]:0:13}fff
 	done
-	configure require-start 0
-	configure require-end 0
-	configure stacktrace-depth 1
+	set_knob "$FAILSLAB/require-start" 0
+	set_knob "$FAILSLAB/require-end" 0
+	set_knob "$FAILSLAB/stacktrace-depth" 1
 
 	# A failure in there can close the TCP connection before the listener has
 	# accepted it. siw then frees the listener's endpoint, and goes on using it.
 	mapfile -t symbols < <(grep -A1 -w siw_connect <<<"$table")
-	configure reject-start "0x${symbols[0]%% *}"
-	configure reject-end "0x${symbols[1]%% *}"
+	set_knob "$FAILSLAB/reject-start" "0x${symbols[0]%% *}"
+	set_knob "$FAILSLAB/reject-end" "0x${symbols[1]%% *}"
 
 	# kmemleak's record of each allocation would count as another.
-	configure cache-filter Y
+	set_knob "$FAILSLAB/cache-filter" Y
 	for cache in /sys/kernel/slab/kmalloc-[0-9]*; do
-		configure "$cache/failslab" 1
+		set_knob "$cache/failslab" 1
 	done
 }
 
@@ -115,11 +105,11 @@ walk_module() {
 
 walk() {
 	start "$1"
-	configure times 0
-	configure verbose 0
-	configure ignore-gfp-wait N
-	configure interval "$INTERVAL"
-	configure probability 100
+	set_knob "$FAILSLAB/times" 0
+	set_knob "$FAILSLAB/verbose" 0
+	set_knob "$FAILSLAB/ignore-gfp-wait" N
+	set_knob "$FAILSLAB/interval" "$INTERVAL"
+	set_knob "$FAILSLAB/probability" 100
 	walk_module "$1" rdma_cm_rs
 	walk_module "$1" rdma_rs_careless
 }

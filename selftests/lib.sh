@@ -145,6 +145,15 @@ unique() {
 	printf -v "$1" '%s%x_%x' "$2" "$BASHPID" $((++_serial))
 }
 
+# set_knob FILE VALUE: until the test ends.
+set_knob() {
+	local old
+
+	read -r old <"$1"
+	defer eval "echo $old >$1"
+	echo "$2" >"$1"
+}
+
 # load MODULE [PARAMETER...]: loads MODULE until the test ends, unless it is loaded.
 load() {
 	[ ! -e "/sys/module/$1/initstate" ] || return 0

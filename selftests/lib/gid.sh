@@ -18,15 +18,6 @@ load_consumer() {
 	load "$CONSUMER" check_events=1
 }
 
-# set_knob FILE VALUE: until the test ends.
-set_knob() {
-	local old
-
-	read -r old <"$1"
-	defer eval "echo $old >$1"
-	echo "$2" >"$1"
-}
-
 # For tests with a thousand events, where comparing inside each would take too long.
 without_event_checks() {
 	set_knob "/sys/module/$CONSUMER/parameters/check_events" N
