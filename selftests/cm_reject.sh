@@ -218,6 +218,7 @@ many_rejects() {
 		lost=$((lost + 1))
 	done
 	expect_eq "${lines[-1]}" $((count - lost))
+	((lost <= count / 10)) || fail "$lost rejects lost their data"
 	wait_until ids_are "$before"
 	unread_closes later
 	((lost <= later - closes)) || fail "$lost rejects lost their data, but siw left $((later - closes)) unread"

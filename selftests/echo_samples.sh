@@ -36,8 +36,9 @@ client() {
 }
 
 # start COMMAND...: runs COMMAND in the background until the test ends.
+# Its id is in `started`, and its output in the file OUTPUT if that is set.
 start() {
-	"$@" >/dev/null 2>&1 &
+	"$@" >"${OUTPUT:-/dev/null}" 2>&1 &
 	started=$!
 	defer eval "kill $started 2>/dev/null; wait $started; true"
 }
@@ -55,8 +56,9 @@ succeeds() {
 stock_client() {
 	local started
 
-	start rdma_client -s "$1" -p "$2"
+	OUTPUT=/tmp/rdma_client start rdma_client -s "$1" -p "$2"
 	succeeds "$started"
+	expect_match "$(</tmp/rdma_client)" "rdma_client: end 0"
 }
 
 serves() {
