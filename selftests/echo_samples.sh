@@ -5,14 +5,11 @@
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/programs.sh
+. "$SELFTESTS/lib/programs.sh"
 
 declare -A ipv4=([rxe]=192.0.2.1 [siw]=198.51.100.1) ipv6=([rxe]=2001:db8:1::1 [siw]=2001:db8:2::1)
 declare -A link device port=([rxe]=7500 [siw]=7600)
-
-# shows KIND TEXT: whether `rdma resource` lists such an object.
-shows() {
-	[[ $(rdma resource show "$1") =~ $2 ]]
-}
 
 holds_nothing() {
 	local all
@@ -33,24 +30,6 @@ client() {
 	printf -v address '0x%02x%02x%02x%02x' ${1//./ }
 	defer unload rdma_client_rs
 	modprobe rdma_client_rs address="$address" port="$2" 2>/dev/null
-}
-
-# start COMMAND...: runs COMMAND in the background until the test ends.
-# Its id is in `started`, and its output in the file OUTPUT if that is set.
-start() {
-	"$@" >"${OUTPUT:-/dev/null}" 2>&1 &
-	started=$!
-	defer eval "kill $started 2>/dev/null; wait $started; true"
-}
-
-ended() {
-	! kill -0 "$1" 2>/dev/null
-}
-
-# succeeds PID: a program that hangs is left running, so that its socket can be looked at.
-succeeds() {
-	DEADLINE=60 wait_until ended "$1"
-	wait "$1"
 }
 
 stock_client() {

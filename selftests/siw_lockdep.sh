@@ -6,22 +6,22 @@
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/programs.sh
+. "$SELFTESTS/lib/programs.sh"
 
 ADDRESS=192.0.2.1
 
-listening() {
-	rdma resource show cm_id | grep -q LISTEN
-}
-
 listener_closes_on_a_waiting_peer() {
-	local link _device
+	local link _device server
 
 	add_dummy link "$ADDRESS/24"
 	add_siw _device "$link"
-	timeout 120 rping -s -a "$ADDRESS" -C 20 &>/dev/null &
-	wait_until listening
-	timeout 120 rping -c -a "$ADDRESS" -C 20 &>/dev/null
-	wait $!
+	start rping -s -a "$ADDRESS" -C 20
+	server=$started
+	wait_until shows cm_id LISTEN
+	start rping -c -a "$ADDRESS" -C 20
+	succeeds "$started"
+	succeeds "$server"
 	bad_peer "$ADDRESS" 7001 abandon
 	expect_match "$(</proc/lockdep_stats)" "debug_locks: +1" lockdep
 }
