@@ -50,12 +50,12 @@ use crate::{
 use core::ptr;
 use kernel::prelude::*;
 
-const TYPE_IB: u32 = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB;
+pub(crate) const TYPE_IB: u32 = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_IB;
 const TYPE_ROCE: u32 = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_ROCE;
 const TYPE_OPA: u32 = bindings::rdma_ah_attr_type_RDMA_AH_ATTR_TYPE_OPA;
 
 const HAS_GRH: u8 = bindings::ib_ah_flags_IB_AH_GRH as u8;
-const FLOW_LABEL_MASK: u32 = 0xf_ffff;
+pub(crate) const FLOW_LABEL_MASK: u32 = 0xf_ffff;
 
 /// The network-layer part of an address, as `struct ib_global_route` without its source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -188,6 +188,14 @@ impl AhAttr {
         Ok(())
     }
 
+    /// Fills in the MAC address of a RoCE multicast group, which rdma_cm leaves zero.
+    pub(crate) fn derive_group_mac(&mut self) {
+        let mac = neighbour::group_mac(&Gid::from_raw(&self.raw.grh.dgid));
+        if let (TYPE_ROCE, Some(mac)) = (self.raw.type_, mac) {
+            self.raw.__bindgen_anon_1.roce.dmac = mac;
+        }
+    }
+
     /// Copies a `struct rdma_ah_attr` that C owns, as `rdma_copy_ah_attr` does.
     ///
     /// Fails as [`Self::try_clone`] does.
@@ -287,8 +295,7 @@ impl AhAttr {
     ///
     /// Fails with `EINVAL` if `rate` is no `enum ib_rate`.
     pub fn set_static_rate(&mut self, rate: u8) -> Result {
-        // SAFETY: The call takes any number.
-        if rate != 0 && unsafe { bindings::ib_rate_to_mbps(rate.into()) } < 0 {
+        if !is_rate(rate) {
             return Err(EINVAL);
         }
         self.raw.static_rate = rate;
@@ -372,13 +379,26 @@ impl AhAttr {
     }
 
     /// Returns an argument for a verb on `device`. It borrows the reference of `self`.
+    ///
+    /// Fails with `ESTALE` if the source is gone: a driver may have freed its context for the entry,
+    /// although that is held. Nothing can keep the source from going just after this check.
     pub(crate) fn lend_to(&self, device: &Device) -> Result<bindings::rdma_ah_attr> {
-        self.check_device(device).map(|()| self.raw)
+        self.check_device(device)?;
+        if self.sgid().is_some_and(PinnedGid::is_stale) {
+            return Err(ESTALE);
+        }
+        Ok(self.raw)
     }
 }
 
+/// Returns whether `rate` is an `enum ib_rate`, of which 0 means the port's own.
+pub(crate) fn is_rate(rate: u8) -> bool {
+    // SAFETY: The call takes any number.
+    rate == 0 || unsafe { bindings::ib_rate_to_mbps(rate.into()) } >= 0
+}
+
 /// Returns the `enum rdma_ah_attr_type` of `port`, or `EINVAL` if there is no such port.
-fn port_type(device: &Device, port: u32) -> Result<u32> {
+pub(crate) fn port_type(device: &Device, port: u32) -> Result<u32> {
     device.transport(port)?;
     // SAFETY: The device and the port are valid.
     Ok(unsafe { bindings::rdma_ah_find_type(device.as_ptr(), port) })

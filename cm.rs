@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection manager: `<rdma/rdma_cm.h>` for RC and UD, over IPv4 and IPv6.
+//! The connection manager: `<rdma/rdma_cm.h>` for RC and UD, over IPv4, IPv6 and `AF_IB`.
 //!
 //! Each state of an id is a type, and each step consumes the one before. All of them dereference
 //! to [`Id`], which has the addresses, the device, the path and [`Id::close`].
@@ -9,11 +9,14 @@
 //! |---|---|---|
 //! | `rdma_create_id` | [`Endpoint::new`], [`Endpoint::new_in`] | [`Endpoint`] |
 //! | `rdma_bind_addr` | [`Endpoint::bind`] | [`Bound`] |
+//! | the same with `AF_IB` | [`Endpoint::bind_ib`] | [`Bound`] |
 //! | `rdma_listen` | [`Bound::listen`] | [`Listener`], and each [`ConnectRequest`] |
 //! | `rdma_join_multicast` | [`Bound::join_multicast`] | [`Connection`] |
 //! | `rdma_resolve_addr` | [`Endpoint::resolve_addr`] | [`AddrResolved`] |
 //! | `rdma_resolve_route` | [`AddrResolved::resolve_route`] | [`RouteResolved`] |
 //! | both, without waiting | [`Endpoint::resolve_then`] | [`RouteResolved`] |
+//! | `rdma_resolve_addr` with `AF_IB` | [`Endpoint::resolve_ib_addr`] | [`AddrResolved`] |
+//! | `rdma_set_ib_path` | [`AddrResolved::set_ib_path`] | [`RouteResolved`] |
 //! | `rdma_create_qp` | [`RouteResolved::create_qp`], [`ConnectRequest::create_qp`] | |
 //! | `rdma_connect` | [`RouteResolved::connect`], [`RouteResolved::connect_wait`] | [`Connection`] |
 //! | `rdma_accept` | [`ConnectRequest::accept`], [`ConnectResponse::accept`] | [`Connection`] |
@@ -26,6 +29,8 @@
 //! Handlers run on this module's workqueue and not under rdma_cm's locks. They may sleep, and may
 //! close or drop any id, their own included.
 //!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
+//!
 //! # Private data
 //!
 //! More bytes than these are `EINVAL`, and nothing is sent.
@@ -35,6 +40,10 @@
 //! | RC on InfiniBand and RoCE | 56 | 196 | 148 | always that many, padded with zeros |
 //! | UD on InfiniBand and RoCE | 180 | 136 | 136 | always that many, padded with zeros |
 //! | RC on iWARP | 251 | 251 | 251 | exactly what was sent |
+//!
+//! Between [`IbAddr`]s a connect carries 92 bytes for RC and 216 for UD. Start them with two zeros:
+//! rdma_cm looks there for its IP header, so a first byte that is not zero is `EINVAL`, and so is
+//! a second of `0x4_` or `0x6_`.
 //!
 //! # Examples
 //!
@@ -92,29 +101,41 @@
 //! ```
 
 mod addr;
-mod cause;
+mod answer;
 mod connect;
+mod connection;
 mod data;
 mod dispatch;
 mod endpoint;
 mod event;
+mod guard;
 mod id;
 mod id_ref;
+mod infiniband;
+mod inner;
 mod listen;
+mod mailbox;
 mod multicast;
 mod params;
 mod qp;
+mod reason;
 mod reject;
-mod shared;
+mod removal;
+mod state;
+mod teardown;
 mod upcall;
+mod vacating;
+mod wait;
 mod wire;
 
 pub use self::{
-    connect::{
-        ConnectResponse,
-        Connection,
-        RouteResolved, //
+    addr::IbAddr,
+    answer::{
+        AnswerError,
+        ConnectResponse, //
     },
+    connect::RouteResolved,
+    connection::Connection,
     endpoint::{
         AddrResolved,
         Bound,
@@ -122,19 +143,18 @@ pub use self::{
         NodeType, //
     },
     event::{
-        AnswerError,
-        CloseReason,
         ConnectionHandler,
-        Event,
-        ListenHandler, //
+        Event, //
     },
     id::Id,
     id_ref::{
         GidPair,
         IdRef, //
     },
+    infiniband::IbPath,
     listen::{
         ConnectRequest,
+        ListenHandler,
         Listener, //
     },
     multicast::MulticastMode,
@@ -144,6 +164,7 @@ pub use self::{
         PeerParams,
         Reply, //
     },
+    reason::CloseReason,
     reject::{
         RejectReason,
         Rejection,
@@ -151,4 +172,8 @@ pub use self::{
     },
 };
 
-pub(crate) use id_ref::End;
+pub(crate) use self::{
+    id_ref::End,
+    removal::Removals,
+    vacating::init, //
+};

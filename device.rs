@@ -159,6 +159,17 @@ impl Device {
         })
     }
 
+    /// Tells whether it is an iWARP device, whose ports are all alike.
+    pub(crate) fn is_iwarp(&self) -> bool {
+        self.transport(*self.ports().start()) == Ok(Transport::Iwarp)
+    }
+
+    /// Returns its `enum rdma_driver_id`.
+    pub(crate) fn driver(&self) -> u32 {
+        // SAFETY: By the type invariants the device is set up, and the field never changes.
+        unsafe { (*self.as_ptr()).ops.driver_id }
+    }
+
     /// Tells whether `port` exists and is active. C: `ib_get_cached_port_state`.
     pub(crate) fn is_active(&self, port: u32) -> bool {
         let mut state = bindings::ib_port_state_IB_PORT_NOP;

@@ -41,6 +41,7 @@ module! {
 /// The fields drop in this order: each part is built on those below it.
 struct RdmaCmRs {
     _debugfs: debugfs::Files,
+    _removals: cm::Removals,
     _cache: gid_cache::Cache,
     _sys: sys::Services,
 }
@@ -51,11 +52,18 @@ impl kernel::Module for RdmaCmRs {
         let sys = unsafe { sys::Services::start() }?;
         // SAFETY: This runs once, before any client is registered.
         unsafe { device::init() };
-        // SAFETY: This runs once, after the two above and before any lookup.
+        // SAFETY: This runs once, before any consumer can load.
+        unsafe { verbs::init() };
+        // SAFETY: This runs once, before any consumer can load.
+        unsafe { cm::init() };
+        // SAFETY: This runs once, after those above and before any lookup.
         let cache = unsafe { gid_cache::Cache::start() }?;
+        // SAFETY: This runs once, before any consumer can load.
+        let removals = unsafe { cm::Removals::watch() }?;
 
         Ok(Self {
             _debugfs: debugfs::Files::create()?,
+            _removals: removals,
             _cache: cache,
             _sys: sys,
         })

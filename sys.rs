@@ -3,22 +3,27 @@
 //! What the kernel crate lacks.
 
 pub(crate) mod bindings;
+pub(crate) mod callback;
 pub(crate) mod counters;
 pub(crate) mod debugfs;
+pub(crate) mod gate;
+pub(crate) mod handle;
 pub mod net;
-pub(crate) mod owner;
 pub(crate) mod rcu;
+pub(crate) mod sched;
 pub(crate) mod trace;
+pub(crate) mod unload;
+pub(crate) mod wait;
 pub(crate) mod work;
 
 mod name;
 
 pub use name::Name;
-pub(crate) use work::explain;
+pub(crate) use wait::explain;
 
 use kernel::prelude::*;
 
-/// Makes the name and key of a lock class, for a lock or work item that generic code initialises.
+/// Makes the name and key of a lock class, for a lock that generic code initialises.
 ///
 /// `new_mutex!` and its kin would leave the name in each consumer, while the key stays here. lockdep
 /// warns of a key with two names, and would read the name after its module has gone.
@@ -33,10 +38,10 @@ macro_rules! lock_class {
 }
 pub(crate) use lock_class;
 
-/// The workqueue and the module notifier. The fields drop in this order.
+/// The workqueues and the module notifier. The fields drop in this order.
 pub(crate) struct Services {
-    _notifier: owner::Notifier,
-    _queue: work::OwnQueue,
+    _notifier: unload::Notifier,
+    _queues: work::Queues,
 }
 
 impl Services {
@@ -44,12 +49,14 @@ impl Services {
     ///
     /// Call once, before anything else in the crate, and drop the result after everything else.
     pub(crate) unsafe fn start() -> Result<Self> {
-        // SAFETY: By the safety requirements.
-        let queue = unsafe { work::OwnQueue::create() }?;
+        // SAFETY: This runs once, and no callback has run yet.
+        unsafe { callback::init() };
+        // SAFETY: This runs once, and the result outlives every user of the queues.
+        let queues = unsafe { work::Queues::create() }?;
         Ok(Self {
-            // SAFETY: By the safety requirements; the queue outlives the notifier.
-            _notifier: unsafe { owner::Notifier::register() }?,
-            _queue: queue,
+            // SAFETY: This runs once, and no hook exists yet.
+            _notifier: unsafe { unload::Notifier::register() }?,
+            _queues: queues,
         })
     }
 }

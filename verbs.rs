@@ -20,7 +20,9 @@
 //! from, and is freed on a workqueue. Until then it delays the removal of its device.
 //!
 //! Memory registration, RDMA reads and writes, scatter lists and shared receive queues are not
-//! covered. C can do them through [`Pd::as_raw`] and [`Qp::as_raw`].
+//! covered. C can do them through [`Pd::as_raw`] and [`Qp::with_raw`].
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //!
 //! # Examples
 //!
@@ -62,17 +64,23 @@ mod ah;
 mod buffer;
 mod completion;
 mod cq;
+mod create;
 mod deferred;
-mod gate;
-mod lifecycle;
+mod drain;
 mod limits;
 mod loan;
+mod mapping;
+mod multicast;
 mod pd;
+mod poller;
 mod post;
 mod qp;
 mod qp_attr;
 mod qp_init;
-mod queue;
+mod qp_inner;
+mod slots;
+mod teardown;
+mod upcall;
 
 pub use ah::Ah;
 pub use buffer::{
@@ -91,10 +99,9 @@ pub use cq::{
     CqInit,
     PollContext, //
 };
-pub use limits::Limits;
-pub(crate) use loan::{
-    Attachment,
-    Loan, //
+pub use limits::{
+    Capability,
+    Limits, //
 };
 pub use pd::Pd;
 pub use qp::{
@@ -108,4 +115,11 @@ pub use qp_attr::{
 pub use qp_init::{
     QpInit,
     QpType, //
+};
+
+pub(crate) use self::{
+    create::ForId,
+    loan::Loan,
+    multicast::init,
+    qp_inner::Borrower, //
 };

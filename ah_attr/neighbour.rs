@@ -48,19 +48,24 @@ pub(super) fn resolve(sgid: &PinnedGid, dgid: &Gid) -> Result<NextHop> {
     }
 }
 
+/// Returns the MAC address of a multicast group.
+pub(super) fn group_mac(dgid: &Gid) -> Option<[u8; 6]> {
+    let b = dgid.to_bytes();
+    let ip = dgid.to_ip();
+    ip.is_multicast().then_some(match ip {
+        IpAddr::V4(_) => [0x01, 0x00, 0x5e, b[13] & 0x7f, b[14], b[15]],
+        IpAddr::V6(_) => [0x33, 0x33, b[12], b[13], b[14], b[15]],
+    })
+}
+
 /// Returns the MAC address of a destination that spells it out.
 fn derived_mac(gid_type: GidType, dgid: &Gid) -> Option<[u8; 6]> {
     let b = dgid.to_bytes();
-    let ip = dgid.to_ip();
-    match ip {
-        IpAddr::V4(_) if ip.is_multicast() => Some([0x01, 0x00, 0x5e, b[13] & 0x7f, b[14], b[15]]),
-        IpAddr::V6(_) if ip.is_multicast() => Some([0x33, 0x33, b[12], b[13], b[14], b[15]]),
-        // A port's default RoCE v1 GID is its MAC as a modified EUI-64, and needs no IP address.
-        _ if gid_type == GidType::RoceV1 && b.starts_with(&[0xfe, 0x80, 0, 0, 0, 0, 0, 0]) => {
-            Some([b[8] ^ 2, b[9], b[10], b[13], b[14], b[15]])
-        }
-        _ => None,
+    // A port's default RoCE v1 GID is its MAC as a modified EUI-64, and needs no IP address.
+    if gid_type == GidType::RoceV1 && b.starts_with(&[0xfe, 0x80, 0, 0, 0, 0, 0, 0]) {
+        return Some([b[8] ^ 2, b[9], b[10], b[13], b[14], b[15]]);
     }
+    group_mac(dgid)
 }
 
 #[pin_data]

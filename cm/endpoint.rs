@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A new id: its options, binding, and address and route resolution.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use core::net::SocketAddr;
 
@@ -10,6 +12,7 @@ use kernel::{
         to_result, //
     },
     prelude::*,
+    sync::Arc,
     task::might_sleep,
     time::{
         Delta,
@@ -20,26 +23,32 @@ use kernel::{
 
 use super::{
     addr::SockAddr,
-    dispatch::Handler,
+    connect::RouteResolved,
     id::{
         deref_to_id,
+        Id, //
+    },
+    inner::{
+        Handler,
+        IdInner,
+        Letter,
+        Mailbox,
         Owner, //
     },
-    shared::{
-        millis,
-        Mailbox,
-        Shared,
-        Stage,
-        TieFn, //
+    mailbox::Role,
+    state::{
+        Input,
+        Stage, //
     },
     upcall::upcall,
-    RouteResolved,
+    vacating,
+    wait::millis, //
 };
 use crate::{
     net::Namespace,
     sys::{
         bindings,
-        owner::Tie, //
+        unload::Consumer, //
     },
     verbs::QpType,
 };
@@ -66,13 +75,16 @@ impl Endpoint {
     ///
     /// `M` is the caller's module. `rdma resource` shows its name, and the id closes if it unloads.
     /// RC uses the TCP port space. UD uses the UDP one, and passes over iWARP devices.
+    ///
+    /// Fails with `ESHUTDOWN` once the exit function of `M` has returned, as do the calls that take
+    /// a handler. So a client that always reconnects can still be unloaded.
     pub fn new<M: ModuleMetadata>(qp_type: QpType) -> Result<Self> {
         Self::new_in::<M>(qp_type, Namespace::initial())
     }
 
     /// As [`Self::new`], in `namespace`, which the id keeps alive. Sleeps.
     pub fn new_in<M: ModuleMetadata>(qp_type: QpType, namespace: &Namespace) -> Result<Self> {
-        Self::create(qp_type, namespace, M::NAME, Tie::new::<M>)
+        Self::create(qp_type, namespace, M::NAME, Consumer::of::<M>())
     }
 
     // Not inlined, so that the id gets this module's own `upcall`.
@@ -81,16 +93,15 @@ impl Endpoint {
         qp_type: QpType,
         namespace: &Namespace,
         name: &'static CStr,
-        tie: TieFn,
+        creator: Consumer,
     ) -> Result<Self> {
         might_sleep();
         let port_space = match qp_type {
             QpType::Rc => bindings::rdma_ucm_port_space_RDMA_PS_TCP,
             QpType::Ud => bindings::rdma_ucm_port_space_RDMA_PS_UDP,
         };
-        let shared = Shared::new(tie)?;
-        // SAFETY: The namespace is valid. rdma_cm keeps `name`, and the tie destroys the id before
-        // the module that holds the name is freed. A new id gets no event.
+        // SAFETY: The namespace is valid. rdma_cm keeps `name`, and the id's hook has it destroyed
+        // before the module that holds the name is freed. A new id gets no event.
         let id = from_err_ptr(unsafe {
             bindings::__rdma_create_kernel_id(
                 namespace.as_ptr(),
@@ -101,13 +112,10 @@ impl Endpoint {
                 name.as_char_ptr(),
             )
         })?;
-        // SAFETY: Both are new, and an id without an address gets no event.
-        if let Err(error) = unsafe { shared.adopt(id) } {
-            // SAFETY: The id is valid, and nothing else knows it.
-            unsafe { bindings::rdma_destroy_id(id) };
-            return Err(error);
-        }
-        let endpoint = Self(Owner::new(shared));
+        // SAFETY: The id is new and has our upcall, and without an address it gets no event.
+        let adopted = unsafe { IdInner::adopt(id, creator, None) };
+        // SAFETY: The id is valid, and nothing else knows it.
+        let endpoint = Self(adopted.inspect_err(|_| unsafe { bindings::rdma_destroy_id(id) })?);
         if qp_type == QpType::Ud {
             // On iWARP, rdma_cm would listen on a TCP port and hand out RC requests.
             endpoint.restrict_node_type(NodeType::ChannelAdapter)?;
@@ -125,25 +133,25 @@ impl Endpoint {
             NodeType::Rnic if self.is_datagram()? => return Err(EINVAL),
             NodeType::Rnic => bindings::RDMA_NODE_RNIC,
         };
-        let id = self.0.shared().lock()?;
-        // SAFETY: The id is valid.
+        let id = self.0.lock()?;
+        // SAFETY: The id is valid by the invariants of `CallGuard`.
         to_result(unsafe { bindings::rdma_restrict_node_type(id.as_ptr(), node_type as u8) })
     }
 
     /// Lets ids that do not listen share a local address: `rdma_set_reuseaddr`. Sleeps.
     pub fn set_reuse_addr(&self, reuse: bool) -> Result {
-        let id = self.0.shared().lock()?;
-        // SAFETY: The id is valid.
+        let id = self.0.lock()?;
+        // SAFETY: The id is valid by the invariants of `CallGuard`.
         to_result(unsafe { bindings::rdma_set_reuseaddr(id.as_ptr(), reuse.into()) })
     }
 
-    /// Sets whether a listener takes only its own address family: `rdma_set_afonly`. Sleeps.
+    /// Sets whether a listener takes only its own version of IP: `rdma_set_afonly`. Sleeps.
     ///
     /// The default is true for IPv4, and `net.ipv6.bindv6only` for IPv6. siw resets the IPv4
     /// peers of an IPv6 listener, so a server for both families needs one listener for each.
     pub fn set_af_only(&self, only: bool) -> Result {
-        let id = self.0.shared().lock()?;
-        // SAFETY: The id is valid.
+        let id = self.0.lock()?;
+        // SAFETY: The id is valid by the invariants of `CallGuard`.
         to_result(unsafe { bindings::rdma_set_afonly(id.as_ptr(), only.into()) })
     }
 
@@ -151,11 +159,26 @@ impl Endpoint {
     ///
     /// Port 0 picks a free port. Any address but a wildcard also binds the id to its device.
     pub fn bind(self, addr: SocketAddr) -> Result<Bound> {
-        let mut addr = SockAddr::new(addr);
-        let id = self.0.shared().lock()?.fence();
-        // SAFETY: The id and the address are valid.
-        to_result(unsafe { bindings::rdma_bind_addr(id.as_ptr(), addr.as_mut_ptr()) })?;
-        drop(id);
+        self.bind_to(SockAddr::new(addr))
+    }
+
+    pub(super) fn bind_to(self, mut addr: SockAddr) -> Result<Bound> {
+        let mut bind = || {
+            let id = self.0.lock()?.fence();
+            // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the
+            // address. A failure leaves the id unbound.
+            to_result(unsafe { bindings::rdma_bind_addr(id.as_ptr(), addr.as_mut_ptr()) })
+        };
+        let mut result = bind();
+        // It is the second error if either address is a wildcard.
+        let taken = |result: Result| matches!(result, Err(EADDRINUSE | EADDRNOTAVAIL));
+        while let Some(listener) = taken(result).then(vacating::take).flatten() {
+            // It fails in that listener's own handler, which then cannot have the port yet.
+            if Id(listener).wait_closed().is_ok() {
+                result = bind();
+            }
+        }
+        result?;
         Ok(Bound(self.0))
     }
 
@@ -171,8 +194,16 @@ impl Endpoint {
         dst: SocketAddr,
         timeout: Delta,
     ) -> Result<AddrResolved> {
-        let timeout = millis(timeout)?;
-        start_resolving(self.0.shared(), src, dst, timeout)?;
+        self.resolve_to(src.map(SockAddr::new), SockAddr::new(dst), millis(timeout)?)
+    }
+
+    pub(super) fn resolve_to(
+        self,
+        src: Option<SockAddr>,
+        dst: SockAddr,
+        timeout: Msecs,
+    ) -> Result<AddrResolved> {
+        start_resolving(&self.0, src, dst, timeout)?;
         reach(&self.0, Stage::AddrResolved)?;
         Ok(AddrResolved(self.0))
     }
@@ -181,7 +212,7 @@ impl Endpoint {
     ///
     /// `timeout` applies to each step. Unless this returns an error, `then` is called exactly once,
     /// in the context of a [`ConnectionHandler`](super::ConnectionHandler). To cancel, close a
-    /// clone of the [`Id`](super::Id).
+    /// clone of the [`Id`].
     pub fn resolve_then<F>(
         self,
         src: Option<SocketAddr>,
@@ -193,33 +224,46 @@ impl Endpoint {
         F: FnOnce(Result<RouteResolved>) + Send + 'static,
     {
         let timeout = millis(timeout)?;
-        let then = KBox::new(Some(then), GFP_KERNEL)?;
-        let shared = self.0.shared().clone();
-        shared.mailbox.lock().route_timeout = Some(timeout);
-        start_resolving(&shared, src, dst, timeout)?;
-        shared.install(Tie::new::<F>, Handler::Resolve(then, self.0))
+        let inner = Arc::clone(&self.0);
+        inner.mailbox.lock().set_route_timeout(timeout);
+        start_resolving(&inner, src.map(SockAddr::new), SockAddr::new(dst), timeout)?;
+        inner.install(ForRoute(Some((then, self.0))), Role::Resolve)
+    }
+}
+
+/// Hands the route, or why there is none, to the callback of [`Endpoint::resolve_then`].
+///
+/// It keeps the id open until then.
+struct ForRoute<F>(Option<(F, Owner)>);
+
+impl<F: FnOnce(Result<RouteResolved>) + Send> Handler for ForRoute<F> {
+    fn deliver(&mut self, _id: &Arc<IdInner>, letter: Letter) {
+        match (self.0.take(), letter) {
+            (Some((then, owner)), Letter::Routed) => then(Ok(RouteResolved(owner))),
+            (Some((then, _)), Letter::Closing(reason)) => then(Err(reason.into())),
+            (waiting, _) => self.0 = waiting,
+        }
     }
 }
 
 fn start_resolving(
-    shared: &Shared,
-    src: Option<SocketAddr>,
-    dst: SocketAddr,
+    inner: &Arc<IdInner>,
+    mut src: Option<SockAddr>,
+    mut dst: SockAddr,
     timeout: Msecs,
 ) -> Result {
-    if src.is_some_and(|src| src.is_ipv4() != dst.is_ipv4()) {
+    if src.as_ref().is_some_and(|src| src.family() != dst.family()) {
         return Err(EINVAL);
     }
-    let (mut src, mut dst) = (src.map(SockAddr::new), SockAddr::new(dst));
     let src = src
         .as_mut()
         .map_or(core::ptr::null_mut(), SockAddr::as_mut_ptr);
     // The fence keeps a device removal from falling between the bind and the query, where rdma_cm
     // would warn, or miss the query when it cancels.
-    let id = shared.lock()?.fence();
-    shared.mailbox.lock().stage = Stage::Resolving;
-    // SAFETY: The id and the addresses are valid. This is the id's first query, so the call does
-    // not wait for an earlier one's handler.
+    let id = inner.lock()?.fence();
+    inner.step(Input::Reached(Stage::Resolving));
+    // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the addresses.
+    // This is the id's first query, so the call does not wait for an earlier one's handler.
     to_result(unsafe {
         bindings::rdma_resolve_addr(id.as_ptr(), src, dst.as_mut_ptr(), timeout as c_ulong)
     })
@@ -227,8 +271,8 @@ fn start_resolving(
 
 /// Waits without a timeout of its own: rdma_cm ends every query with an event.
 fn reach(owner: &Owner, stage: Stage) -> Result {
-    let reached = |mailbox: &mut Mailbox| (mailbox.stage >= stage).then_some(());
-    Ok(owner.shared().wait(None, reached)?)
+    let reached = |mailbox: &mut Mailbox| (mailbox.stage() >= stage).then_some(());
+    Ok(owner.wait_for_step(None, reached)?)
 }
 
 /// An id with a local address, ready to listen or to join a multicast group.
@@ -236,18 +280,21 @@ pub struct Bound(pub(super) Owner);
 deref_to_id!(Bound, 0);
 
 /// An id that has a device, a destination and both GIDs: `RDMA_CM_EVENT_ADDR_RESOLVED`.
-pub struct AddrResolved(Owner);
+pub struct AddrResolved(pub(super) Owner);
 deref_to_id!(AddrResolved, 0);
 
 impl AddrResolved {
     /// Finds the path, and waits for it: `rdma_resolve_route`. Sleeps.
     ///
-    /// A signal gives `EINTR`.
+    /// On InfiniBand this asks the subnet administrator. Its refusal, or its having no such path, is
+    /// `EINVAL`, and its silence `ETIMEDOUT`. For a moment after a change to the port the kernel has no
+    /// address for it, which is `EAGAIN`. A signal gives `EINTR`.
     pub fn resolve_route(self, timeout: Delta) -> Result<RouteResolved> {
         let timeout = millis(timeout)?;
-        let id = self.0.shared().lock()?.fence();
-        // SAFETY: The id is valid.
+        let id = self.0.lock()?.fence();
+        // SAFETY: The id is valid by the invariants of `CallGuard`.
         to_result(unsafe { bindings::rdma_resolve_route(id.as_ptr(), timeout as c_ulong) })?;
+        self.0.mailbox.lock().begin_query();
         drop(id);
         reach(&self.0, Stage::Routed)?;
         Ok(RouteResolved(self.0))

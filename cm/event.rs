@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a consumer is told: events, their handlers, and errors.
+//! What a consumer is told of a connection.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
-use kernel::{
-    fmt,
-    prelude::*, //
-};
+use kernel::sync::Arc;
 
 use super::{
-    ConnectRequest,
-    ConnectResponse,
-    Id,
-    Rejection,
-    Reply, //
+    answer::ConnectResponse,
+    id::Id,
+    inner::{
+        Handler,
+        IdInner,
+        Letter, //
+    },
+    params::Reply,
+    reason::CloseReason, //
 };
 
 /// Something that happened to an id: `struct rdma_cm_event`.
@@ -33,7 +36,7 @@ pub enum Event<'a> {
     Unreachable,
     /// The last event of every id. Its addresses can still be read.
     ///
-    /// Next the id is destroyed, a QP from `create_qp` is drained, and the handler is dropped.
+    /// Next the id is destroyed and a QP from `create_qp` drained, and then the handler is dropped.
     Closing(&'a CloseReason),
 }
 
@@ -50,102 +53,27 @@ impl ConnectionHandler for () {
     fn event(&mut self, _id: &Id, _event: Event<'_>) {}
 }
 
-/// Receives the requests of a listener, in the same context as a [`ConnectionHandler`].
-pub trait ListenHandler: Send + 'static {
-    /// Handles `RDMA_CM_EVENT_CONNECT_REQUEST`. The request may be kept and answered later.
-    ///
-    /// InfiniBand and RoCE pad `private_data` with zeros.
-    fn request(&mut self, request: ConnectRequest, private_data: &[u8]);
-
-    /// Handles [`Event::AddrChange`] and [`Event::Closing`] of the listener itself.
-    fn event(&mut self, _id: &Id, _event: Event<'_>) {}
-}
-
-/// Why an id closed, or why a connect failed. Usable in any context.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum CloseReason {
-    /// This end closed it, dropped its last handle or is unloading. As an error, `ECONNABORTED`.
-    Local,
-    /// `RDMA_CM_EVENT_DISCONNECTED`. As an error, `ECONNRESET`.
-    Disconnected,
-    /// The peer rejected the request or the response. As an error, `ECONNREFUSED`.
-    ///
-    /// On InfiniBand and RoCE this can follow [`Event::Established`], if the server closes before
-    /// its own end is established.
-    Rejected(Rejection),
-    /// The peer did not answer: `RDMA_CM_EVENT_UNREACHABLE`. As an error, `ETIMEDOUT`.
-    Unreachable,
-    /// `RDMA_CM_EVENT_DEVICE_REMOVAL`. As an error, `ENODEV`.
-    DeviceRemoved,
-    /// A call failed, a wait ran out, or rdma_cm reported one of its `*_ERROR` events.
-    Failed(Error),
-}
-
-impl From<Error> for CloseReason {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
+/// Calls `handle` with the event that `letter` stands for, if it is one.
+pub(super) fn as_event(id: &Id, letter: Letter, handle: impl FnOnce(Event<'_>)) {
+    match letter {
+        Letter::Response(reply) => handle(Event::Response(
+            ConnectResponse::new(id.clone(), &reply),
+            &reply,
+        )),
+        Letter::Established(reply) => handle(Event::Established(&reply)),
+        Letter::AddrChange => handle(Event::AddrChange),
+        Letter::Unreachable => handle(Event::Unreachable),
+        Letter::Closing(reason) => handle(Event::Closing(&reason)),
+        Letter::Routed | Letter::Request(_) => {}
     }
 }
 
-impl From<CloseReason> for Error {
-    fn from(reason: CloseReason) -> Self {
-        match reason {
-            CloseReason::Local => ECONNABORTED,
-            CloseReason::Disconnected => ECONNRESET,
-            CloseReason::Rejected(_) => ECONNREFUSED,
-            CloseReason::Unreachable => ETIMEDOUT,
-            CloseReason::DeviceRemoved => ENODEV,
-            CloseReason::Failed(error) => error,
-        }
-    }
-}
+/// Hands letters to a [`ConnectionHandler`].
+pub(super) struct ForConnection<H>(pub(super) H);
 
-impl fmt::Display for CloseReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local => f.write_str("closed locally"),
-            Self::Disconnected => f.write_str("disconnected"),
-            Self::Rejected(rejection) => fmt::Display::fmt(rejection, f),
-            Self::Unreachable => f.write_str("peer unreachable"),
-            Self::DeviceRemoved => f.write_str("device removed"),
-            Self::Failed(error) => write!(f, "failed: {error:?}"),
-        }
-    }
-}
-
-/// Why a request or a response could not be answered. Usable in any context.
-#[non_exhaustive]
-pub enum AnswerError<T> {
-    /// Nothing was sent, and here is the request or response, still to be answered.
-    Unsent(Error, T),
-    /// The id is closed: the peer or the device went away, or rdma_cm failed.
-    Failed(Error),
-}
-
-impl<T: core::ops::Deref<Target = Id>> AnswerError<T> {
-    /// Hands `unanswered` back if it can still be answered.
-    pub(super) fn new(error: Error, unanswered: T) -> Self {
-        if unanswered.is_closed() {
-            Self::Failed(error)
-        } else {
-            Self::Unsent(error, unanswered)
-        }
-    }
-}
-
-impl<T> From<AnswerError<T>> for Error {
-    fn from(error: AnswerError<T>) -> Self {
-        let (AnswerError::Unsent(error, _) | AnswerError::Failed(error)) = error;
-        error
-    }
-}
-
-impl<T> fmt::Debug for AnswerError<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unsent(error, _) => write!(f, "Unsent({error:?})"),
-            Self::Failed(error) => write!(f, "Failed({error:?})"),
-        }
+impl<H: ConnectionHandler> Handler for ForConnection<H> {
+    fn deliver(&mut self, id: &Arc<IdInner>, letter: Letter) {
+        let id = Id::from_inner(id);
+        as_event(id, letter, |event| self.0.event(id, event));
     }
 }

@@ -1,23 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What every id can do, whatever its state.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
-use core::{
-    net::SocketAddr,
-    ops::Deref, //
-};
+use core::net::SocketAddr;
 
 use kernel::{
     error::to_result,
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::{
-            Acquire,
-            Full,
-            Relaxed,
-            Release, //
-        },
+        atomic::Acquire,
         rcu,
         Arc, //
     },
@@ -25,32 +19,44 @@ use kernel::{
 };
 
 use super::{
-    qp::QueuePair,
-    shared::{
-        Locked,
-        Shared,
+    addr::IbAddr,
+    guard::CallGuard,
+    id_ref::{
+        End,
+        GidPair,
+        IdRef, //
+    },
+    inner::{
+        IdInner,
+        Mailbox, //
+    },
+    reason::CloseReason,
+    reject::RejectReason,
+    state::{
+        Input,
+        Phase,
         Stage, //
     },
-    wire::Message,
-    CloseReason,
-    GidPair,
-    IdRef,
-    RejectReason, //
+    wire::Message, //
 };
 use crate::{
     ah_attr::Path,
     device::{
         Client,
         DeviceRef,
-        Devices, //
+        Devices,
+        Transport, //
     },
     gid_cache::{
         self,
-        GidAttr, //
+        GidAttr,
+        GidType, //
     },
     sys::{
-        self,
-        bindings, //
+        bindings,
+        callback,
+        explain,
+        handle::Close, //
     },
     verbs::{
         QpAttr,
@@ -67,12 +73,18 @@ const MAX_TIMER: u8 = 31;
 /// [`close`](Self::close) it. Cloning and dropping work in any context. Once the id is destroyed
 /// the accessors give `None`, and the other calls the error of its [`CloseReason`].
 #[derive(Clone)]
-pub struct Id(pub(super) Arc<Shared>);
+#[repr(transparent)]
+pub struct Id(pub(super) Arc<IdInner>);
 
 impl Id {
+    pub(super) fn from_inner(inner: &Arc<IdInner>) -> &Self {
+        // SAFETY: `Self` is transparent.
+        unsafe { &*core::ptr::from_ref(inner).cast() }
+    }
+
     /// Starts `rdma_disconnect` and `rdma_destroy_id`. Idempotent; any context.
     pub fn close(&self) {
-        self.0.close();
+        self.0.as_arc_borrow().close();
     }
 
     /// Returns whether the id is closing or closed, for any reason. Any context.
@@ -89,34 +101,30 @@ impl Id {
     /// Waits until the id is destroyed, its QP drained and its handler dropped. Sleeps.
     ///
     /// This does not close it, and while it is open a signal gives `EINTR`. From the id's own
-    /// handler, or a callback of a QP that it made, this fails with `EDEADLK`.
-    ///
-    /// Never call it from a handler that [`Cq::poll`](crate::verbs::Cq::poll) runs: it cannot tell.
+    /// handler, or a handler on a completion queue of a QP that it made, this fails with `EDEADLK`.
     pub fn wait_closed(&self) -> Result {
         might_sleep();
-        let in_qp = self
-            .0
-            .mailbox
-            .lock()
-            .qp
-            .as_ref()
-            .is_some_and(QueuePair::in_callback);
-        if in_qp || sys::work::is_current(&self.0.work) {
+        let mailbox = self.0.mailbox.lock();
+        let in_qp = mailbox
+            .loan()
+            .is_some_and(|loan| loan.is_managed() && loan.in_callback());
+        drop(mailbox);
+        if in_qp || callback::in_work(&self.0.dispatch) {
             return Err(EDEADLK);
         }
-        self.0.wait_closing()?;
-        self.0.wait_destroyed();
+        let closing = |mailbox: &mut Mailbox| (mailbox.phase() != Phase::Open).then_some(());
+        self.0.wait_until(None, closing)?;
+        let what = fmt!("a connection manager id to close (its handler, its QP or rdma_cm)");
+        explain(what, || self.0.ended.wait_for_completion());
         Ok(())
     }
 
     /// Reports that data arrived before the handshake ended: `rdma_notify`. Any context.
     ///
-    /// Call it for the QP event `IB_EVENT_COMM_EST`, and a lost RTU does not delay the connection.
+    /// Call it for the QP event `IB_EVENT_COMM_EST`, and a lost RTU delays the connection by only
+    /// 100 ms.
     pub fn notify_established(&self) {
-        if !self.is_closed() {
-            self.0.notify.store(true, Release);
-            self.0.wake();
-        }
+        self.0.step(Input::Overtake);
     }
 
     /// Returns the `struct rdma_cm_id *`, or null once it is destroyed. Any context.
@@ -167,13 +175,25 @@ impl Id {
         self.read(IdRef::peer_addr)
     }
 
+    /// Returns the local address of an `AF_IB` id: `route.addr.src_addr`. Sleeps.
+    pub fn local_ib_addr(&self) -> Option<IbAddr> {
+        self.read(IdRef::local_ib_addr)
+    }
+
+    /// Returns the peer's address of an `AF_IB` id: `route.addr.dst_addr`. Sleeps.
+    ///
+    /// An RC request does not carry the client's service, which reads 0. A UD one has no address.
+    pub fn peer_ib_addr(&self) -> Option<IbAddr> {
+        self.read(IdRef::peer_ib_addr)
+    }
+
     /// Returns the connection's GIDs, or `None` while the id is unbound: `rdma_read_gids`. Sleeps.
     ///
     /// They are complete once the address is resolved, and in a request; during the resolution
     /// there are none. This is for code that is ported from C: new code should read [`Self::path`].
     pub fn gids(&self) -> Option<GidPair> {
         self.read(|id| {
-            let settled = self.0.mailbox.lock().stage != Stage::Resolving;
+            let settled = self.0.mailbox.lock().stage() != Stage::Resolving;
             settled.then(|| id.gids())?
         })
     }
@@ -182,7 +202,7 @@ impl Id {
     ///
     /// There is none before the route is resolved, for a UD request, or on iWARP.
     pub fn path(&self) -> Option<Path> {
-        let routed = self.0.mailbox.lock().stage >= Stage::Routed;
+        let routed = self.0.mailbox.lock().stage() >= Stage::Routed;
         self.read(|id| routed.then(|| id.path())?)
     }
 
@@ -192,10 +212,15 @@ impl Id {
     /// such entry, because the address is gone or the device is coming or going.
     pub fn source_entry(&self) -> Result<ARef<GidAttr>> {
         let id = self.0.lock_any()?.fence();
-        if id.sgid_attr().is_null() {
-            return Err(ENOENT);
-        }
         let guard = rcu::read_lock();
+        if id.sgid_attr().is_null() {
+            // Where rdma_cm has chosen an InfiniBand port itself, it notes only the GID.
+            let transport = id.transport().filter(|&it| it == Transport::InfiniBand);
+            let gid = transport.and_then(|it| id.gid(it, End::Local));
+            let ((device, port), gid) = id.device().zip(id.port()).zip(gid).ok_or(ENOENT)?;
+            let entry = gid_cache::find_by_port(device, port, &gid, GidType::Ib, None, &guard);
+            return entry.map(ARef::from);
+        }
         // SAFETY: The id holds a reference to the attribute.
         unsafe { gid_cache::entry_of(id.sgid_attr(), &guard) }.map(ARef::from)
     }
@@ -213,9 +238,9 @@ impl Id {
             ..Default::default()
         };
         let mut mask = 0;
-        // SAFETY: The id is valid and bound to a device, and both outputs are valid.
+        // SAFETY: The id is valid by the invariants of `CallGuard`, and is bound to a device.
         to_result(unsafe { bindings::rdma_init_qp_attr(id.as_ptr(), &mut attr, &mut mask) })?;
-        if transport == crate::device::Transport::InfiniBand {
+        if transport == Transport::InfiniBand {
             // There a peer's LAP message can release these at any time. The verbs use the index.
             attr.ah_attr.grh.sgid_attr = core::ptr::null();
             attr.alt_ah_attr.grh.sgid_attr = core::ptr::null();
@@ -230,7 +255,7 @@ impl Id {
     /// Call it before resolving the route, or before listening.
     pub fn set_service_type(&self, tos: u8) -> Result {
         let id = self.0.lock()?;
-        // SAFETY: The id is valid.
+        // SAFETY: The id is valid by the invariants of `CallGuard`.
         unsafe { bindings::rdma_set_service_type(id.as_ptr(), tos.into()) };
         Ok(())
     }
@@ -240,7 +265,7 @@ impl Id {
     /// Call it before resolving the route, or before accepting. UD, or more than 31, is `EINVAL`.
     pub fn set_ack_timeout(&self, exponent: u8) -> Result {
         let id = self.lock_for_timer(exponent)?;
-        // SAFETY: The id is valid.
+        // SAFETY: The id is valid by the invariants of `CallGuard`.
         to_result(unsafe { bindings::rdma_set_ack_timeout(id.as_ptr(), exponent) })
     }
 
@@ -249,11 +274,11 @@ impl Id {
     /// Call it before connecting or accepting. UD, or more than 31, is `EINVAL`.
     pub fn set_min_rnr_timer(&self, code: u8) -> Result {
         let id = self.lock_for_timer(code)?;
-        // SAFETY: The id is valid, and RC, for anything else would cause a warning.
+        // SAFETY: The id is valid by the invariants of `CallGuard`. It is RC, as the call demands.
         to_result(unsafe { bindings::rdma_set_min_rnr_timer(id.as_ptr(), code) })
     }
 
-    fn lock_for_timer(&self, value: u8) -> Result<Locked<'_>> {
+    fn lock_for_timer(&self, value: u8) -> Result<CallGuard<'_>> {
         if value > MAX_TIMER || self.is_datagram()? {
             return Err(EINVAL);
         }
@@ -278,55 +303,14 @@ impl Id {
     }
 }
 
-/// A handle that keeps an id open. The last one to go closes it.
-pub(super) struct Owner(Id);
-
-impl Owner {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        shared.owners.add(1, Relaxed);
-        Self(Id(shared))
-    }
-
-    pub(super) fn shared(&self) -> &Arc<Shared> {
-        &self.0 .0
-    }
-
-    /// Gives up the handle and leaves the id open.
-    pub(super) fn detach(self) {
-        self.shared().owners.add(1, Relaxed);
-    }
-}
-
-impl Clone for Owner {
-    fn clone(&self) -> Self {
-        Self::new(self.shared().clone())
-    }
-}
-
-impl Deref for Owner {
-    type Target = Id;
-
-    fn deref(&self) -> &Id {
-        &self.0
-    }
-}
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        if self.shared().owners.fetch_sub(1, Full) == 1 {
-            self.close();
-        }
-    }
-}
-
 /// Makes a state type dereference to its [`Id`].
 macro_rules! deref_to_id {
-    ($state:ty, $field:tt) => {
+    ($state:ty, $($field:tt).+) => {
         impl core::ops::Deref for $state {
             type Target = $crate::cm::Id;
 
             fn deref(&self) -> &Self::Target {
-                &self.$field
+                $crate::cm::Id::from_inner(&self.$($field).+)
             }
         }
     };

@@ -11,7 +11,10 @@ use kernel::{
 };
 
 use super::{
-    addr::SockAddr,
+    addr::{
+        IbAddr,
+        SockAddr, //
+    },
     data,
     reject::{
         status_name,
@@ -57,7 +60,7 @@ pub(crate) enum End {
 ///
 /// # Invariants
 ///
-/// The id is valid, and its device, port and IP addresses do not change. Its link-layer addresses
+/// The id is valid, and its device, port and socket addresses do not change. Its link-layer addresses
 /// and its path record are not read while a query may write them.
 #[repr(transparent)]
 pub struct IdRef(Opaque<bindings::rdma_cm_id>);
@@ -110,6 +113,42 @@ impl IdRef {
         let addr = SockAddr::read(unsafe { &(*self.as_ptr()).route.addr.dst_addr });
         // Binding fills in the family alone.
         addr.filter(|addr| addr.port() != 0 || !addr.ip().is_unspecified())
+    }
+
+    /// Returns `route.addr.src_addr`, if it is an `AF_IB` address.
+    pub fn local_ib_addr(&self) -> Option<IbAddr> {
+        // SAFETY: By the invariants the id is valid and the address does not change.
+        SockAddr::read_ib(unsafe { &(*self.as_ptr()).route.addr.src_addr })
+    }
+
+    /// Returns `route.addr.dst_addr`, if it is the `AF_IB` address of a peer.
+    ///
+    /// An RC request does not carry the client's service, which reads 0. A UD one has no address.
+    pub fn peer_ib_addr(&self) -> Option<IbAddr> {
+        // SAFETY: By the invariants the id is valid and the address does not change.
+        let addr = SockAddr::read_ib(unsafe { &(*self.as_ptr()).route.addr.dst_addr });
+        addr.filter(|addr| addr.service != 0 || !addr.gid.is_zero())
+    }
+
+    /// Returns the `struct net` that the id was made in.
+    pub(super) fn net(&self) -> *mut kernel::bindings::net {
+        // SAFETY: By the invariants the id is valid, and the field never changes.
+        unsafe { (*self.as_ptr()).route.addr.dev_addr.net }
+    }
+
+    /// Returns the P_Key of an InfiniBand id whose address is resolved: `ib_addr_get_pkey`.
+    pub(super) fn pkey(&self) -> u16 {
+        // SAFETY: By the invariants the id is valid and no query is writing its addresses.
+        let broadcast = unsafe { &(*self.as_ptr()).route.addr.dev_addr.broadcast };
+        u16::from_be_bytes([broadcast[8], broadcast[9]])
+    }
+
+    /// Returns the service ID of the destination: `rdma_get_service_id`.
+    pub(super) fn peer_service_id(&self) -> u64 {
+        // SAFETY: By the invariants the id is valid.
+        let dst = unsafe { &raw mut (*self.as_ptr()).route.addr.dst_addr };
+        // SAFETY: By the invariants the id is valid, and the call only reads the address.
+        u64::from_be(unsafe { bindings::rdma_get_service_id(self.as_ptr(), dst.cast()) })
     }
 
     /// Returns the connection's GIDs, or `None` while the id is unbound: `rdma_read_gids`.
@@ -182,7 +221,11 @@ impl IdRef {
 
     /// Returns the length of `data`, or `EINVAL` if `message` cannot carry it on this id.
     pub(super) fn check(&self, message: Message, data: &[u8]) -> Result<u8> {
-        self.wire().ok_or(EINVAL)?.check(message, data)
+        let wire = self.wire().ok_or(EINVAL)?;
+        match message {
+            Message::Connect if self.local_ib_addr().is_some() => wire.check_bare_request(data),
+            _ => wire.check(message, data),
+        }
     }
 
     /// Names the status of a reject.

@@ -1,36 +1,55 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The passive side: listeners and their requests.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc, //
+    sync::Arc,
+    task::might_sleep, //
 };
 
 use super::{
-    dispatch::Handler,
+    answer::AnswerError,
+    connection::Connection,
+    endpoint::Bound,
+    event::{
+        as_event,
+        ConnectionHandler,
+        Event,
+        ForConnection, //
+    },
     id::{
         deref_to_id,
+        Id, //
+    },
+    inner::{
+        Handler,
+        IdInner,
+        Letter,
         Owner, //
     },
-    wire::{
-        Message,
-        Wire, //
+    mailbox::{
+        Backlog,
+        Pending,
+        Role, //
     },
-    AnswerError,
-    Bound,
-    ConnParams,
-    Connection,
-    ConnectionHandler,
-    ListenHandler,
-    PeerParams,
-    RejectReason, //
+    params::{
+        ConnParams,
+        PeerParams, //
+    },
+    reject::RejectReason,
+    vacating,
+    wire::Message, //
 };
 use crate::{
+    device::Device,
     sys::{
         bindings,
-        owner::Tie, //
+        callback,
+        sched, //
     },
     verbs::{
         self,
@@ -38,6 +57,39 @@ use crate::{
         QpInit, //
     },
 };
+
+/// Receives the requests of a listener, in the same context as a [`ConnectionHandler`].
+pub trait ListenHandler: Send + 'static {
+    /// Handles `RDMA_CM_EVENT_CONNECT_REQUEST`. The request may be kept and answered later.
+    ///
+    /// InfiniBand and RoCE pad `private_data` with zeros.
+    fn request(&mut self, request: ConnectRequest, private_data: &[u8]);
+
+    /// Handles [`Event::AddrChange`] and [`Event::Closing`] of the listener itself.
+    fn event(&mut self, _id: &Id, _event: Event<'_>) {}
+}
+
+/// Hands letters to a [`ListenHandler`].
+struct ForListener<H>(H);
+
+impl<H: ListenHandler> Handler for ForListener<H> {
+    fn deliver(&mut self, id: &Arc<IdInner>, letter: Letter) {
+        let id = Id::from_inner(id);
+        match letter {
+            Letter::Request(Pending {
+                id: owner,
+                params,
+                data,
+            }) => {
+                if !owner.is_closing() {
+                    self.0
+                        .request(ConnectRequest { owner, params }, data.as_slice());
+                }
+            }
+            other => as_event(id, other, |event| self.0.event(id, event)),
+        }
+    }
+}
 
 impl Bound {
     /// Starts listening: `rdma_listen`. Sleeps.
@@ -51,34 +103,26 @@ impl Bound {
         if !(1..=Listener::MAX_BACKLOG).contains(&backlog) {
             return Err(EINVAL);
         }
-        let shared = listener.0.shared();
-        let requests = KVVec::with_capacity(backlog as usize, GFP_KERNEL)?;
-        let mut mailbox = shared.mailbox.lock();
-        // After teardown the last handle would free the vector, perhaps where it may not sleep.
-        if shared.is_closing() {
-            return Err(mailbox.settle().into());
-        }
-        (mailbox.room, mailbox.requests) = (backlog, requests);
-        drop(mailbox);
-        let handler = Handler::Listen(KBox::new(handler, GFP_KERNEL)?);
-        shared.install(Tie::new::<H>, handler)?;
+        let inner = &listener.0;
+        inner.install(ForListener(handler), Role::Listen(Backlog::new(backlog)?))?;
 
         // iw_cm drops what exceeds its own backlog without a word, so that one is never small.
         let backlog = backlog.max(Listener::MIN_TRANSPORT_BACKLOG) as c_int;
         // No fence: a failed wildcard listen destroys other ids.
-        let id = shared.lock()?;
-        // SAFETY: The id is valid and bound.
+        let id = inner.lock()?;
+        // SAFETY: The id is valid by the invariants of `CallGuard`, and is bound.
         let result = to_result(unsafe { bindings::rdma_listen(id.as_ptr(), backlog) });
         drop(id);
-        result.map_err(|error| shared.fail(error.into()))?;
+        result.map_err(|error| inner.fail(error.into()))?;
         Ok(listener)
     }
 }
 
 /// A listening id.
 ///
-/// Dropping it closes it, and sleeps until its handler is gone and its port is free. Inside that
-/// handler the drop does not wait. Connections and delivered requests outlive their listener.
+/// Dropping it closes it, and sleeps until its handler is gone and its port is free. Inside any
+/// callback of this crate the drop does not wait, and a bind in that callback waits for the port
+/// instead. Connections and delivered requests outlive their listener.
 ///
 /// A listener on a wildcard address follows devices as they come and go. Any other closes with its
 /// device.
@@ -95,9 +139,15 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.close();
-        // The only error is `EDEADLK`, from the listener's own handler.
-        let _ = self.wait_closed();
+        might_sleep();
+        if !callback::in_any() {
+            self.close();
+            // It fails only in a callback, or while the id is open.
+            let _ = self.wait_closed();
+        } else {
+            vacating::add(&self.0);
+            self.close();
+        }
     }
 }
 
@@ -106,8 +156,8 @@ impl Drop for Listener {
 /// It can be answered later and from any task. Dropping it, in any context, rejects it. If the
 /// peer or the device goes away first, answering fails with [`AnswerError::Failed`].
 pub struct ConnectRequest {
-    pub(super) owner: Owner,
-    pub(super) params: PeerParams,
+    owner: Owner,
+    params: PeerParams,
 }
 deref_to_id!(ConnectRequest, owner);
 
@@ -125,7 +175,7 @@ impl ConnectRequest {
         init: &QpInit<'_>,
         handler: Arc<H>,
     ) -> Result<Qp<H>> {
-        self.owner.shared().create_qp(init, handler)
+        self.owner.create_qp(init, handler)
     }
 
     /// Accepts with a QP of the caller's own: `rdma_conn_param.qp_num`. Sleeps.
@@ -134,7 +184,7 @@ impl ConnectRequest {
     /// accept: to `Rts` on InfiniBand and RoCE, and to `Init` on iWARP. An RC QP serves one id
     /// (`EBUSY`) and a UD QP any number. A QP of another type or device is `EINVAL`.
     pub fn use_qp<H: verbs::Handler>(&mut self, qp: &Qp<H>) -> Result {
-        self.owner.shared().use_qp(qp)
+        self.owner.use_qp(qp)
     }
 
     /// Accepts the request: `rdma_accept`. Sleeps.
@@ -146,20 +196,26 @@ impl ConnectRequest {
         params: &ConnParams<'_>,
         handler: H,
     ) -> Result<Connection, AnswerError<Self>> {
-        let shared = self.owner.shared();
+        let inner = &self.owner;
         let send = || {
-            let mut raw = shared.conn_param(params, Message::Accept)?;
-            self.owner.set_handler(handler)?;
-            let id = shared.lock()?.fence();
-            shared.mailbox.lock().iwarp_started = id.wire() == Some(Wire::Mpa);
-            // SAFETY: The id is valid and its handler mutex held. `raw` points into `params`, and
-            // names a QP that the id holds.
-            to_result(unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) })
-                .map_err(|error| Error::from(shared.fail(error.into())))
+            let mut raw = inner.conn_param(params, Message::Accept)?;
+            inner.install(ForConnection(handler), Role::Connection)?;
+            let id = inner.lock()?.fence();
+            inner.update(|mailbox| mailbox.begin_handshake(id.wire()));
+            // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex
+            // held. `raw` points into `params`, and names a QP that the id has on loan.
+            let mut accept = || unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) };
+            // siw sends its reply before it reads the socket for the QP, and misses what arrives in
+            // between. C accepts on the ordered workqueue that also wakes a local peer; we cannot.
+            let status = match id.device().map(Device::driver) {
+                Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW) => sched::unpreempted(accept),
+                _ => accept(),
+            };
+            to_result(status).map_err(|error| Error::from(inner.fail(error.into())))
         };
         match send() {
             Ok(()) => {
-                shared.leave_backlog();
+                inner.mailbox.lock().leave_backlog();
                 Ok(Connection(self.owner))
             }
             Err(error) => Err(AnswerError::new(error, self)),
@@ -171,6 +227,6 @@ impl ConnectRequest {
     /// More data than the transport delivers is `EINVAL`, and hands the request back.
     pub fn reject(self, data: &[u8], reason: RejectReason) -> Result<(), AnswerError<Self>> {
         // SAFETY: Answering a request consumes it, so this one is unanswered.
-        unsafe { self.owner.reject(data, reason) }.map_err(|error| AnswerError::new(error, self))
+        unsafe { Id::reject(&self, data, reason) }.map_err(|error| AnswerError::new(error, self))
     }
 }

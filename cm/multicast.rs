@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Multicast groups.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use core::net::IpAddr;
 
@@ -12,12 +14,16 @@ use kernel::{
 
 use super::{
     addr::SockAddr,
-    shared::millis,
-    Bound,
-    CloseReason,
-    Connection,
-    ConnectionHandler,
-    Reply, //
+    connection::Connection,
+    endpoint::Bound,
+    event::{
+        ConnectionHandler,
+        ForConnection, //
+    },
+    mailbox::Role,
+    params::Reply,
+    reason::CloseReason,
+    wait::millis, //
 };
 use crate::sys::bindings;
 
@@ -34,9 +40,11 @@ pub enum MulticastMode {
 impl Bound {
     /// Joins `group` and waits for the result: `rdma_join_multicast`. Sleeps.
     ///
-    /// The id must be UD and bound to a device's address, or this is `EINVAL`. rdma_cm has no IPv6
-    /// groups on RoCE v2. [`Reply::datagram`] gives the group's address. To receive, attach a QP to
-    /// its destination GID with [`Qp::attach_multicast`](crate::verbs::Qp::attach_multicast).
+    /// The id must be UD and bound to a device's address, or this is `EINVAL`. That must be an IP
+    /// address (`EADDRNOTAVAIL`), and rdma_cm has no IPv6 groups on RoCE v2.
+    ///
+    /// [`Reply::datagram`] gives the group's address. To receive, attach a QP to its destination GID
+    /// with [`Qp::attach_multicast`](crate::verbs::Qp::attach_multicast).
     ///
     /// An id joins one group, and closing it leaves the group, as `rdma_leave_multicast` does.
     pub fn join_multicast<H: ConnectionHandler>(
@@ -56,18 +64,18 @@ impl Bound {
                 MulticastMode::SendOnly => bindings::ib_sa_mc_join_states_SENDONLY_FULLMEMBER_JOIN,
             };
         let mut group = SockAddr::new((group, 0).into());
-        let shared = self.0.shared();
+        let inner = &self.0;
         let join = || {
-            self.0.set_handler(handler)?;
-            let id = shared.lock()?;
+            inner.install(ForConnection(handler), Role::Connection)?;
+            let id = inner.lock()?;
             let context = core::ptr::null_mut();
-            // SAFETY: The id and the address are valid. A `Bound` has no QP, which would cause a
-            // warning.
+            // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the
+            // address. A `Bound` has no QP, which would cause a warning.
             to_result(unsafe {
                 bindings::rdma_join_multicast(id.as_ptr(), group.as_mut_ptr(), state, context)
             })
         };
-        let start = || join().map_err(|error| shared.fail(error.into()));
-        self.0.clone().establish(timeout, start)
+        let start = || join().map_err(|error| inner.fail(error.into()));
+        Connection::establish(self.0.clone(), timeout, start)
     }
 }

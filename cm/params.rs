@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     ah_attr::AhAttr,
+    device::Device,
     sys::bindings,
     verbs::Limits, //
 };
@@ -66,6 +67,18 @@ impl<'a> ConnParams<'a> {
     pub const fn responder_resources(mut self, resources: u8) -> Self {
         self.responder_resources = resources;
         self
+    }
+
+    /// Sets both depths to those that `peer` asked for, as far as `limits` allow.
+    ///
+    /// This is for an accept, with [`ConnectRequest::params`](super::ConnectRequest::params).
+    pub fn depths_for(self, peer: &PeerParams, limits: &Limits) -> Self {
+        let cap = |wanted: u8, most: u32| wanted.min(most.try_into().unwrap_or(u8::MAX));
+        Self {
+            initiator_depth: cap(peer.initiator_depth, limits.max_initiator_depth),
+            responder_resources: cap(peer.responder_resources, limits.max_responder_resources),
+            ..self
+        }
     }
 
     /// Sets how often both ends resend after a timeout, up to 7. An accept ignores it.
@@ -132,8 +145,8 @@ impl Default for ConnParams<'_> {
 
 /// What an RC peer asked for: `rdma_cm_event.param.conn`.
 ///
-/// The two depths are turned to this end's point of view, so an accept can repeat them, capped by
-/// the device's [`Limits`]. iWARP carries only those two, and UD nothing: the rest is zero.
+/// The two depths are turned to this end's point of view, so an accept can repeat them with
+/// [`ConnParams::depths_for`]. iWARP carries only those two, and UD nothing: the rest is zero.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PeerParams {
@@ -160,9 +173,17 @@ impl PeerParams {
         }
         // SAFETY: Any bytes are a valid `conn`.
         let conn = unsafe { &event.param.conn };
+        let mut depths = [conn.initiator_depth, conn.responder_resources];
+        // siw reports them as rdma_cm expects only in a request.
+        if event.event != bindings::rdma_cm_event_type_RDMA_CM_EVENT_CONNECT_REQUEST
+            && id.device().map(Device::driver) == Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW)
+        {
+            depths.reverse();
+        }
+        let [initiator_depth, responder_resources] = depths;
         Self {
-            initiator_depth: conn.initiator_depth,
-            responder_resources: conn.responder_resources,
+            initiator_depth,
+            responder_resources,
             retry_count: conn.retry_count,
             rnr_retry_count: conn.rnr_retry_count,
             flow_control: conn.flow_control != 0,

@@ -1,28 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The queue pair of an id.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use kernel::{
     prelude::*,
-    sync::{
-        Arc,
-        UniqueArc, //
-    },
+    sync::Arc, //
 };
 
 use super::{
-    shared::{
-        Fenced,
-        Shared, //
-    },
-    wire::Message,
-    ConnParams,
+    guard::HandlerGuard,
+    inner::IdInner,
+    mailbox::QueuePair,
+    params::ConnParams,
+    wire::Message, //
 };
 use crate::{
     sys::bindings,
     verbs::{
         self,
-        Attachment,
+        ForId,
         Loan,
         Qp,
         QpInit,
@@ -30,93 +28,56 @@ use crate::{
     },
 };
 
-/// What keeps a QP in being for as long as rdma_cm or iw_cm may use it.
-enum Hold {
-    /// From `rdma_create_qp`.
-    Made(Arc<Attachment>),
-    /// The caller's own RC QP, which iw_cm looks up by number.
-    Lent(Loan),
-    /// The caller's own UD QP, of which only the number goes to the peer.
-    Nothing,
-}
-
-/// The QP of an id. Dropping it may sleep, and has to wait until the id is destroyed.
-pub(super) struct QueuePair {
-    num: u32,
-    /// It is an RC QP.
-    pub(super) connected: bool,
-    hold: Hold,
-}
-
-impl QueuePair {
-    pub(super) fn attachment(&self) -> Option<Arc<Attachment>> {
-        match &self.hold {
-            Hold::Made(attachment) => Some(attachment.clone()),
-            _ => None,
-        }
-    }
-
-    pub(super) fn loan(&self) -> Option<&Loan> {
-        match &self.hold {
-            Hold::Made(attachment) => Some(attachment.loan()),
-            Hold::Lent(loan) => Some(loan),
-            Hold::Nothing => None,
-        }
-    }
-
-    /// Returns whether this task runs one of the callbacks that teardown waits for.
-    pub(super) fn in_callback(&self) -> bool {
-        matches!(&self.hold, Hold::Made(attachment) if attachment.in_callback())
-    }
-}
-
-impl Shared {
-    fn lock_without_qp(&self) -> Result<Fenced<'_>> {
+impl IdInner {
+    fn lock_without_qp(&self) -> Result<HandlerGuard<'_>> {
         let id = self.lock()?.fence();
-        match self.mailbox.lock().qp {
-            Some(_) => Err(EEXIST),
-            None => Ok(id),
+        let has_qp = self.mailbox.lock().qp().is_some();
+        if has_qp {
+            Err(EEXIST)
+        } else {
+            Ok(id)
         }
+    }
+
+    /// The caller has locked the id, so teardown finds the loan and ends it.
+    fn set_qp<H: verbs::Handler>(self: &Arc<Self>, qp: &Qp<H>, loan: Option<Loan>) {
+        let (num, connected) = (qp.num(), qp.qp_type() == QpType::Rc);
+        self.update(|mailbox| {
+            mailbox.set_qp(QueuePair {
+                num,
+                connected,
+                loan,
+            })
+        });
     }
 
     /// Calls `rdma_create_qp`. The id has a route, and so a device.
     pub(super) fn create_qp<H: verbs::Handler>(
-        &self,
+        self: &Arc<Self>,
         init: &QpInit<'_>,
         handler: Arc<H>,
     ) -> Result<Qp<H>> {
-        let room = UniqueArc::new_uninit(GFP_KERNEL)?;
         let id = self.lock_without_qp()?;
         id.device().ok_or(ENODEV)?;
+        // SAFETY: The guard outlives this, and the id is bound and without a QP. Both teardown and
+        // a recall make rdma_cm forget the QP first.
+        let for_id = unsafe { ForId::new(id.as_ptr(), self.as_borrower()) };
         // The clone keeps a failure from running the consumer's destructor under our locks.
-        // SAFETY: The id is valid, bound and without a QP. The attachment goes into the mailbox
-        // under `calls`, and teardown takes it from there after `rdma_destroy_id`.
-        let (qp, attachment) = unsafe { Qp::for_id(id.as_ptr(), init, handler.clone()) }?;
-        self.mailbox.lock().qp = Some(QueuePair {
-            num: qp.num(),
-            connected: !id.is_datagram(),
-            hold: Hold::Made(room.write(attachment).into()),
-        });
+        let (qp, loan) = Qp::for_id(for_id, init, handler.clone())?;
+        self.set_qp(&qp, Some(loan));
         Ok(qp)
     }
 
-    pub(super) fn use_qp<H: verbs::Handler>(&self, qp: &Qp<H>) -> Result {
+    pub(super) fn use_qp<H: verbs::Handler>(self: &Arc<Self>, qp: &Qp<H>) -> Result {
         let device = qp.device()?;
         let id = self.lock_without_qp()?;
         let connected = qp.qp_type() == QpType::Rc;
         if connected == id.is_datagram() || id.device().ok_or(ENODEV)?.as_ptr() != device.as_ptr() {
             return Err(EINVAL);
         }
-        let hold = if connected {
-            Hold::Lent(qp.lend()?)
-        } else {
-            Hold::Nothing
-        };
-        self.mailbox.lock().qp = Some(QueuePair {
-            num: qp.num(),
-            connected,
-            hold,
-        });
+        // iw_cm looks an RC QP up by its number.
+        let loan = connected.then(|| qp.lend(self.as_borrower())).transpose()?;
+        self.set_qp(qp, loan);
         Ok(())
     }
 
@@ -127,8 +88,9 @@ impl Shared {
         message: Message,
     ) -> Result<bindings::rdma_conn_param> {
         let id = self.lock()?.fence();
-        let qp_num = match (&self.mailbox.lock().qp, message) {
-            (Some(qp), _) => qp.num,
+        let qp_num = self.mailbox.lock().qp().map(|qp| qp.num);
+        let qp_num = match (qp_num, message) {
+            (Some(num), _) => num,
             // A UD connect only asks for the peer's QP.
             (None, Message::Connect) if id.is_datagram() => 0,
             (None, _) => return Err(EINVAL),

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The handler that rdma_cm calls for every id. It copies events into the mailbox.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use kernel::{
     error::to_result,
@@ -13,19 +15,27 @@ use kernel::{
 
 use super::{
     data::PrivateData,
-    id::Owner,
-    shared::{
-        Shared,
+    id_ref::IdRef,
+    inner::{
+        IdInner,
+        Mailbox, //
+    },
+    mailbox::Pending,
+    params::{
+        DatagramPeer,
+        PeerParams,
+        Reply, //
+    },
+    reason::CloseReason,
+    reject::{
+        RejectReason,
+        Rejection, //
+    },
+    state::{
+        Input,
         Stage, //
     },
-    CloseReason,
-    ConnectRequest,
-    DatagramPeer,
-    IdRef,
-    PeerParams,
-    RejectReason,
-    Rejection,
-    Reply, //
+    wire::has_ip_header,
 };
 use crate::{
     ah_attr::AhAttr,
@@ -61,16 +71,16 @@ struct Upcall<'a> {
 
 /// # Safety
 ///
-/// Only rdma_cm calls this, for an id that a [`Shared`] adopted or a request to such an id.
+/// Only rdma_cm calls this, for an id that an [`IdInner`] adopted or a request to such an id.
 pub(super) unsafe extern "C" fn upcall(
     id: *mut bindings::rdma_cm_id,
     event: *mut bindings::rdma_cm_event,
 ) -> c_int {
     // SAFETY: The id is valid during its handler.
     let context = unsafe { (*id).context };
-    // SAFETY: The context is the id's `Shared`, or for a request the listener's. Either lives until
-    // its id is destroyed, which waits for this call.
-    let shared = Arc::from(unsafe { ArcBorrow::<Shared>::from_raw(context.cast()) });
+    // SAFETY: The context is the id's `IdInner`, or for a request the listener's. By its
+    // invariants either lives until its id is destroyed, which waits for this call.
+    let inner = Arc::from(unsafe { ArcBorrow::<IdInner>::from_raw(context.cast()) });
     // INVARIANT: That is how rdma_cm calls a handler.
     let upcall = Upcall {
         // SAFETY: This is the id's handler, and it reads neither the GIDs nor the path record.
@@ -80,13 +90,22 @@ pub(super) unsafe extern "C" fn upcall(
     };
 
     if upcall.event.event != CONNECT_REQUEST {
-        if let Err(reason) = upcall.record(&shared) {
-            shared.fail(reason);
+        if matches!(upcall.event.event, ROUTE_RESOLVED | ROUTE_ERROR) {
+            inner.mailbox.lock().end_query();
         }
-    } else if upcall.admit(&shared).is_err() {
+        if let Err(reason) = upcall.record(&inner) {
+            inner.fail(reason);
+        }
+        if upcall.event.event == DEVICE_REMOVAL {
+            let mut mailbox = inner.mailbox.lock();
+            inner.changed.notify_all();
+            // Nothing that can sleep may follow this.
+            mailbox.note_removal();
+        }
+    } else if let Err(reason) = upcall.admit(&inner) {
         // If this fails too, destroying the id rejects it.
         // SAFETY: The id is a request that nothing else has seen.
-        let _ = unsafe { upcall.id.reject(&[], RejectReason::NO_RESOURCES) };
+        let _ = unsafe { upcall.id.reject(&[], reason) };
         // rdma_cm destroys the id and sends it no other event.
         return ECONNREFUSED.to_errno();
     }
@@ -95,14 +114,10 @@ pub(super) unsafe extern "C" fn upcall(
 
 impl Upcall<'_> {
     /// Notes the event for the work item, or returns why it ends the id.
-    fn record(&self, shared: &Arc<Shared>) -> Result<(), CloseReason> {
+    fn record(&self, inner: &Arc<IdInner>) -> Result<(), CloseReason> {
         let status = self.event.status;
-        let mut mailbox = shared.mailbox.lock();
         match self.event.event {
             UNREACHABLE if status > 0 => return Err(self.rejection()?),
-            UNREACHABLE if mailbox.stage < Stage::Established => {
-                return Err(CloseReason::Unreachable)
-            }
             REJECTED => return Err(self.rejection()?),
             DISCONNECTED => return Err(CloseReason::Disconnected),
             DEVICE_REMOVAL => return Err(CloseReason::DeviceRemoved),
@@ -110,32 +125,32 @@ impl Upcall<'_> {
                 // A multicast error can come with status 0.
                 return Err(to_result(status).err().unwrap_or(EIO).into());
             }
-            // The events above can be the cause of a close. Of the others, only the establishment
-            // that leads up to such a cause does not come too late.
-            event if shared.is_closing() && !(event == ESTABLISHED && mailbox.awaits_cause()) => {
-                return Ok(())
+            ADDR_RESOLVED => return Ok(self.resolve_route(inner)?),
+            ROUTE_RESOLVED => inner.step(Input::Reached(Stage::Routed)),
+            CONNECT_RESPONSE => {
+                let reply = self.reply()?;
+                inner.update(|mailbox| mailbox.post_response(reply))
             }
-            ADDR_RESOLVED => {
-                mailbox.stage = Stage::AddrResolved;
-                if let Some(timeout) = mailbox.route_timeout {
-                    drop(mailbox);
-                    // SAFETY: The id is valid, and a handler may make this call.
-                    to_result(unsafe {
-                        bindings::rdma_resolve_route(self.id.as_ptr(), timeout as c_ulong)
-                    })?;
-                }
-            }
-            ROUTE_RESOLVED => mailbox.stage = Stage::Routed,
-            CONNECT_RESPONSE => mailbox.response = Some(self.reply()?),
             ESTABLISHED | MULTICAST_JOIN => {
-                mailbox.established = Some(self.reply()?);
-                mailbox.stage = Stage::Established;
+                let reply = self.reply()?;
+                inner.update(|mailbox| mailbox.post_established(reply))
             }
-            ADDR_CHANGE => mailbox.addr_change = true,
-            UNREACHABLE => mailbox.unreachable = true,
-            _ => return Ok(()),
-        }
-        shared.wake();
+            ADDR_CHANGE => inner.update(Mailbox::post_addr_change),
+            UNREACHABLE => inner.update(Mailbox::post_unreachable),
+            _ => false,
+        };
+        Ok(())
+    }
+
+    /// Goes on from a resolved address, if the consumer has asked for that.
+    fn resolve_route(&self, inner: &Arc<IdInner>) -> Result {
+        let open = inner.step(Input::Reached(Stage::AddrResolved));
+        let Some(timeout) = inner.mailbox.lock().route_timeout().filter(|_| open) else {
+            return Ok(());
+        };
+        // SAFETY: By the type invariants this is the id's handler, which may make this call.
+        to_result(unsafe { bindings::rdma_resolve_route(self.id.as_ptr(), timeout as c_ulong) })?;
+        inner.mailbox.lock().begin_query();
         Ok(())
     }
 
@@ -162,9 +177,11 @@ impl Upcall<'_> {
         if self.id.is_datagram() {
             // SAFETY: The events of a UD id use `ud`.
             let ud = unsafe { &self.event.param.ud };
+            // SAFETY: rdma_cm holds the attribute's source GID until the handler returns.
+            let mut ah_attr = unsafe { AhAttr::hold(&ud.ah_attr) }?;
+            ah_attr.derive_group_mac();
             reply.datagram = Some(DatagramPeer {
-                // SAFETY: rdma_cm holds the attribute's source GID until the handler returns.
-                ah_attr: unsafe { AhAttr::hold(&ud.ah_attr) }?,
+                ah_attr,
                 qp_num: ud.qp_num,
                 qkey: ud.qkey,
             });
@@ -173,36 +190,23 @@ impl Upcall<'_> {
     }
 
     /// Queues a request for the listener's handler. After an error the id is still rdma_cm's.
-    fn admit(&self, listener: &Arc<Shared>) -> Result {
-        {
-            let mut mailbox = listener.mailbox.lock();
-            mailbox.room = mailbox.room.checked_sub(1).ok_or(ENOBUFS)?;
-        }
-        let entry = self
-            .request(listener)
-            .inspect_err(|_| listener.mailbox.lock().room += 1)?;
-        // The queue can be full of requests whose peers have left. The new one is then dropped,
-        // which rejects it.
-        let _ = listener.mailbox.lock().requests.push_within_capacity(entry);
-        listener.wake();
-        Ok(())
-    }
+    fn admit(&self, listener: &Arc<IdInner>) -> Result<(), RejectReason> {
+        const FULL: RejectReason = RejectReason::NO_RESOURCES;
 
-    fn request(&self, listener: &Arc<Shared>) -> Result<(ConnectRequest, PrivateData)> {
-        let data = self.private_data()?;
-        let shared = Shared::new(listener.tie_to_creator)?;
-        {
-            let mut mailbox = shared.mailbox.lock();
-            mailbox.stage = Stage::Routed;
-            mailbox.listener = Some(listener.clone());
+        let room = listener.mailbox.lock().take_room().ok_or(FULL)?;
+        let data = self.private_data().map_err(|_| FULL)?;
+        // rdma_cm gives an `AF_IB` listener the IP requests to its port too.
+        if self.id.local_ib_addr().is_some() && has_ip_header(data.as_slice()) {
+            return Err(RejectReason::INVALID_SERVICE_ID);
         }
-        // SAFETY: The id inherited `upcall`, and its handler mutex holds events off. After a
-        // failure `upcall` has rdma_cm destroy it.
-        unsafe { shared.adopt(self.id.as_ptr()) }?;
-        let request = ConnectRequest {
-            owner: Owner::new(shared),
-            params: PeerParams::of(self.id, self.event),
-        };
-        Ok((request, data))
+        let params = PeerParams::of(self.id, self.event);
+        // SAFETY: The id inherited our upcall and the listener's name, and by the type invariants
+        // its handler mutex holds events off. After a failure `upcall` has rdma_cm destroy it.
+        let id = unsafe { IdInner::adopt(self.id.as_ptr(), listener.creator, Some(room)) };
+        let id = id.map_err(|_| FULL)?;
+        // One that the mailbox does not take is dropped, which rejects it.
+        let mut pending = Some(Pending { id, params, data });
+        listener.update(|mailbox| mailbox.post_request(&mut pending));
+        Ok(())
     }
 }

@@ -47,9 +47,34 @@ impl Wire {
             (Self::Sidr, _) => bindings::ib_cm_data_size_IB_CM_SIDR_REP_PRIVATE_DATA_SIZE,
             (Self::Mpa, _) => MPA_PRIVATE_DATA,
         };
-        u8::try_from(data.len())
-            .ok()
-            .filter(|&len| u32::from(len) <= most)
-            .ok_or(EINVAL)
+        length(data, most)
     }
+
+    /// As [`Self::check`], for a request between `AF_IB` addresses, which has no address header.
+    ///
+    /// rdma_cm takes the first two bytes for that header's all the same. The sender overwrites the
+    /// first with zero, and the receiver rejects the request if the second names an IP version.
+    pub(super) fn check_bare_request(self, data: &[u8]) -> Result<u8> {
+        if matches!(data, [1..=0xff, ..]) || has_ip_header(data) {
+            return Err(EINVAL);
+        }
+        let most = match self {
+            Self::IbCm => bindings::ib_cm_data_size_IB_CM_REQ_PRIVATE_DATA_SIZE,
+            Self::Sidr => bindings::ib_cm_data_size_IB_CM_SIDR_REQ_PRIVATE_DATA_SIZE,
+            Self::Mpa => return Err(EINVAL),
+        };
+        length(data, most)
+    }
+}
+
+/// Returns whether rdma_cm takes a request with this private data for one between IP addresses.
+pub(super) fn has_ip_header(data: &[u8]) -> bool {
+    matches!(data, [_, 0x40..=0x4f | 0x60..=0x6f, ..])
+}
+
+fn length(data: &[u8], most: u32) -> Result<u8> {
+    u8::try_from(data.len())
+        .ok()
+        .filter(|&len| u32::from(len) <= most)
+        .ok_or(EINVAL)
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Clients of ib_core.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 mod registry;
 
@@ -14,18 +16,11 @@ use crate::sys::{
     bindings,
     explain,
     lock_class,
-    owner::{
-        Revoke,
-        Tie, //
-    },
-    work, //
+    unload::Consumer, //
 };
 use core::any::TypeId;
 use kernel::{
-    error::{
-        from_result,
-        to_result, //
-    },
+    error::from_result,
     list::{
         impl_list_arc_safe,
         impl_list_item,
@@ -36,19 +31,15 @@ use kernel::{
     prelude::*,
     sync::{
         Arc,
-        Mutex,
         SpinLockIrq,
         UniqueArc, //
     },
     task::might_sleep,
-    types::Opaque,
-    workqueue::{
-        impl_has_work,
-        Work,
-        WorkItem, //
-    },
 };
-use registry::Callbacks;
+use registry::{
+    Callbacks,
+    Entry, //
+};
 
 /// A consumer that is told of every RDMA device. C: `struct ib_client`.
 ///
@@ -142,57 +133,18 @@ impl<T: Client> Clone for Devices<T> {
     }
 }
 
-/// # Invariants
-///
-/// While `tie` is `Some`, `raw` is registered or being registered.
-#[pin_data]
 struct Inner<T: Client> {
     client: T,
     devices: Devices<T>,
-    #[pin]
-    raw: Opaque<bindings::ib_client>,
-    /// Also keeps `self` alive, since a tie owns its target.
-    #[pin]
-    tie: Mutex<Option<Tie>>,
-    /// Unregisters, where the dropper itself cannot.
-    #[pin]
-    work: Work<Self>,
-}
-
-// SAFETY: Any thread may unregister `raw`, and the other fields are `Send`.
-unsafe impl<T: Client> Send for Inner<T> {}
-// SAFETY: Only ib_core touches `raw`, under its own locks, and the other fields are `Sync`.
-unsafe impl<T: Client> Sync for Inner<T> {}
-
-impl_has_work! { impl{T: Client} HasWork<Self> for Inner<T> { self.work } }
-
-impl<T: Client> WorkItem for Inner<T> {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        this.revoke();
-    }
-}
-
-impl<T: Client> Revoke for Inner<T> {
-    fn revoke(&self) {
-        let mut tie = self.tie.lock();
-        if tie.is_some() {
-            explain(fmt!("client {} to remove its devices", T::NAME), || {
-                // SAFETY: By the type invariants; registering ends before the lock is free.
-                unsafe { bindings::ib_unregister_client(self.raw.get()) }
-            });
-            registry::remove(TypeId::of::<T>());
-            *tie = None;
-        }
-    }
 }
 
 impl<T: Client> Callbacks for Inner<T> {
     fn add(&self, device: &Device) -> Result {
         let device = device.try_get()?;
         // Nothing may fail once the client has added the device.
-        let attached = UniqueArc::new_uninit(GFP_KERNEL)?;
+        let attached = UniqueArc::new_uninit(GFP_KERNEL).inspect_err(|_| {
+            pr_err!("{}: no memory to offer it to a client\n", device.name());
+        })?;
         let data = self.client.add(&device)?;
         let Ok(attached) = attached.pin_init_with(pin_init!(Attached {
             device,
@@ -219,7 +171,7 @@ impl<T: Client> Callbacks for Inner<T> {
 unsafe extern "C" fn add<T: Client>(device: *mut bindings::ib_device) -> c_int {
     // SAFETY: ib_core holds a reference for the call.
     let device = unsafe { Device::from_ptr(device) };
-    from_result(|| registry::add_device(TypeId::of::<T>(), device).map(|()| 0))
+    from_result(|| registry::call(TypeId::of::<T>(), |client| client.add(device)).map(|()| 0))
 }
 
 /// # Safety
@@ -227,26 +179,32 @@ unsafe extern "C" fn add<T: Client>(device: *mut bindings::ib_device) -> c_int {
 /// Only ib_core calls this.
 unsafe extern "C" fn remove<T: Client>(device: *mut bindings::ib_device, _data: *mut c_void) {
     // SAFETY: ib_core holds a reference for the call.
-    registry::remove_device(TypeId::of::<T>(), unsafe { Device::from_ptr(device) });
+    let device = unsafe { Device::from_ptr(device) };
+    // The client stays in the registry until ib_core has made its last call.
+    let _ = registry::call(TypeId::of::<T>(), |client| {
+        client.remove(device);
+        Ok(())
+    });
 }
 
 /// A registered [`Client`]. C: `ib_register_client`.
 ///
-/// Dropping it calls [`Client::remove`] for each device, and sleeps until that is done. Inside a
-/// callback of any `Client` the drop returns at once, and the rest follows shortly.
+/// Dropping it calls [`Client::remove`] for each device, and sleeps until that is done and the
+/// client is dropped. Inside any callback of this crate the drop returns at once, and the rest
+/// follows shortly. Another `T` is registered only after the last call of `remove`.
 #[must_use = "dropping it unregisters the client"]
-pub struct Registration<T: Client>(Arc<Inner<T>>);
+pub struct Registration<T: Client> {
+    entry: Arc<Entry>,
+    devices: Devices<T>,
+}
 
 impl<T: Client> Registration<T> {
     /// Registers `client`, and calls [`Client::add`] for each present device. Sleeps.
     ///
-    /// Fails with `EEXIST` while another `T` is registered, and with `EDEADLK` inside a callback of
-    /// any `Client`.
+    /// Fails with `EEXIST` while another `T` is registered, with `EDEADLK` inside a callback of any
+    /// `Client`, and with `ESHUTDOWN` once the exit function of the caller's module has returned.
     pub fn new(client: T) -> Result<Self> {
         might_sleep();
-        if registry::in_callback() {
-            return Err(EDEADLK);
-        }
         let mut raw = bindings::ib_client {
             name: T::NAME.as_char_ptr(),
             add: Some(add::<T>),
@@ -255,46 +213,30 @@ impl<T: Client> Registration<T> {
         };
         raw.set_no_kverbs_req((!T::NEEDS_VERBS).into());
         let (name, key) = lock_class!(c"Registration::devices");
-        let devices = Arc::pin_init(SpinLockIrq::new(List::new(), name, key), GFP_KERNEL)?;
-        let (tie_name, tie_key) = lock_class!(c"Registration::tie");
-        let (work_name, work_key) = lock_class!(c"Registration::work");
-        let inner = Arc::pin_init(
-            pin_init!(Inner {
-                client,
-                devices: Devices(devices),
-                raw: Opaque::new(raw),
-                tie <- Mutex::new(None, tie_name, tie_key),
-                work <- Work::new(work_name, work_key),
-            }),
+        let devices = Devices(Arc::pin_init(
+            SpinLockIrq::new(List::new(), name, key),
             GFP_KERNEL,
-        )?;
-
-        let mut slot = inner.tie.lock();
-        let tie = Tie::new::<T>(inner.clone())?;
-        registry::insert(TypeId::of::<T>(), inner.clone())?;
-        // SAFETY: `raw` is pinned, and the tie keeps it alive until `revoke` has unregistered it.
-        // The tie also sees to it that this happens before the callbacks' module is freed.
-        to_result(unsafe { bindings::ib_register_client(inner.raw.get()) })
-            .inspect_err(|_| registry::remove(TypeId::of::<T>()))?;
-        *slot = Some(tie);
-        drop(slot);
-        Ok(Self(inner))
+        )?);
+        let inner = Inner {
+            client,
+            devices: devices.clone(),
+        };
+        let inner = Arc::new(inner, GFP_KERNEL)?;
+        // SAFETY: The name and the callbacks are in the module that instantiates this function, or
+        // in one that it depends on.
+        let entry = unsafe { Entry::register(TypeId::of::<T>(), raw, inner, Consumer::of::<T>()) }?;
+        Ok(Self { entry, devices })
     }
 
     /// Returns a handle on the client's per-device data, which may outlive the registration.
     pub fn devices(&self) -> Devices<T> {
-        self.0.devices.clone()
+        self.devices.clone()
     }
 }
 
 impl<T: Client> Drop for Registration<T> {
     fn drop(&mut self) {
         might_sleep();
-        // Unregistering takes locks that ib_core holds around callbacks, and waits for those.
-        if registry::in_callback() {
-            let _ = work::queue().enqueue(self.0.clone());
-        } else {
-            self.0.revoke();
-        }
+        self.entry.end();
     }
 }

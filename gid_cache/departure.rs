@@ -8,10 +8,12 @@ use crate::{
         Device,
         WeakDevice, //
     },
-    sys::work::{
-        Job,
-        FIRST_REPORT,
-        NEXT_REPORT, //
+    sys::{
+        wait::{
+            FIRST_REPORT,
+            NEXT_REPORT, //
+        },
+        work::Job,
     },
 };
 use kernel::{

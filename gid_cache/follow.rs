@@ -113,7 +113,7 @@ global_lock! {
 }
 
 // SAFETY: `start` initialises it, and `stop` stops it.
-pub(super) static CATCH_UP: Job = unsafe { Job::new(catch_up) };
+static CATCH_UP: Job = unsafe { Job::new(catch_up) };
 
 fn catch_up() {
     let wanted = |port: &Port| port.take_scan_request().then_some(Cause::Doubt);
@@ -223,7 +223,7 @@ pub(super) unsafe fn add_device(device: &Device) -> Result {
     let mut ports = KVec::new();
     for number in device.ports() {
         // SAFETY: By the safety requirements.
-        let port = unsafe { Port::new(device, number) }?;
+        let port = unsafe { Port::new(device, number, &CATCH_UP) }?;
         ports.push(KBox::new(port, GFP_KERNEL)?, GFP_KERNEL)?;
     }
 

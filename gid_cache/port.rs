@@ -3,7 +3,6 @@
 //! The ports that the cache follows, and how far each one's table can be trusted.
 
 use super::{
-    follow,
     table::Table,
     CoreRef,
     GidAttr,
@@ -20,6 +19,7 @@ use crate::{
             Chain,
             RcuPtr, //
         },
+        work::Job,
     },
 };
 use core::{
@@ -51,6 +51,7 @@ pub(super) struct Port {
     state: AtomicU64,
     next: RcuPtr<Port>,
     pub(super) table: Table,
+    rescan: &'static Job,
 }
 
 // SAFETY: `device` is only a shared borrow, and the other fields are `Send`.
@@ -78,18 +79,19 @@ fn bucket(device: &Device, number: u32) -> &'static RcuPtr<Port> {
 }
 
 impl Port {
-    /// Makes an empty port that is behind.
+    /// Makes an empty port that is behind. `rescan` serves its requests for a scan.
     ///
     /// # Safety
     ///
     /// `device` does not finish unregistering while the result lives.
-    pub(super) unsafe fn new(device: &Device, number: u32) -> Result<Self> {
+    pub(super) unsafe fn new(device: &Device, number: u32, rescan: &'static Job) -> Result<Self> {
         let silent = device.transport(number)? != Transport::Roce;
         Ok(Self {
             device: device.into(),
             state: AtomicU64::new(u64::from(number) | BEHIND | if silent { SILENT } else { 0 }),
             next: RcuPtr::null(),
             table: Table::new(device.gid_table_len(number)? as usize)?,
+            rescan,
         })
     }
 
@@ -176,7 +178,7 @@ impl Port {
 
     pub(super) fn request_scan(&self, delay: Msecs) {
         self.state.fetch_or(DIFFERS, Ordering::AcqRel);
-        follow::CATCH_UP.schedule(delay);
+        self.rescan.schedule(delay);
     }
 
     /// Asks for a scan, unless an event will bring one anyway.

@@ -11,12 +11,20 @@ use super::{
     GidAttr,
 };
 use crate::sys::{
-    explain,
-    owner::{
-        Revoke,
-        Tie, //
+    callback::{
+        self,
+        Source, //
     },
-    work,
+    explain,
+    handle::Close,
+    unload::{
+        Consumer,
+        UnloadHook, //
+    },
+    work::{
+        Purpose,
+        Seat, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -24,6 +32,7 @@ use kernel::{
         aref::ARef,
         new_spinlock,
         Arc,
+        ArcBorrow,
         Completion,
         SpinLock, //
     },
@@ -56,8 +65,8 @@ pub enum Event<'a> {
 
 /// A receiver of the changes of all devices' tables.
 pub trait Subscriber: Send + 'static {
-    /// Takes the next event. It may sleep and take RTNL. That delays its own later events, and the
-    /// unloading of any consumer, but never ib_core.
+    /// Takes the next event. It may sleep and take RTNL. That delays its own later events and the
+    /// unloading of its own module, but nothing else.
     fn event(&mut self, event: Event<'_>);
 }
 
@@ -66,7 +75,7 @@ struct Receiver {
     subscriber: KBox<dyn Subscriber>,
     /// The entries to replay, if a replay is due.
     replay: Option<KVVec<ARef<GidAttr>>>,
-    _tie: Tie,
+    _hook: UnloadHook,
 }
 
 struct Backlog {
@@ -83,6 +92,7 @@ struct Feed {
     backlog: SpinLock<Backlog>,
     #[pin]
     work: Work<Self>,
+    seat: Seat,
     /// Completes when the subscriber has been dropped.
     #[pin]
     ended: Completion,
@@ -106,9 +116,9 @@ impl Listener for Feed {
 }
 
 impl Feed {
-    fn wake(self: Arc<Self>) {
+    fn wake(self: &Arc<Self>) {
         // It fails only if a run is pending.
-        let _ = work::queue().enqueue(self);
+        let _ = self.seat.queue().enqueue(self.clone());
     }
 
     fn is_open(&self) -> bool {
@@ -161,34 +171,28 @@ impl WorkItem for Feed {
 
     fn run(this: Arc<Self>) {
         let receiver = this.backlog.lock().receiver.take();
-        if let Some(receiver) = receiver.and_then(|receiver| this.deliver(receiver)) {
-            follow::unlisten(&*this);
-            drop(receiver);
-            this.ended.complete_all();
-        }
+        callback::run(Source::Event, || {
+            if let Some(receiver) = receiver.and_then(|receiver| this.deliver(receiver)) {
+                follow::unlisten(&*this);
+                drop(receiver);
+                this.ended.complete_all();
+            }
+        });
     }
 }
 
-/// Closes a feed, for its handle and for the unloading of its consumer.
-struct Closer(Arc<Feed>);
-
-impl Revoke for Closer {
-    fn revoke(&self) {
-        let feed = &self.0;
-        feed.backlog.lock().closed = true;
-        if !work::is_current(&feed.work) {
-            feed.clone().wake();
-            explain(fmt!("a GID subscriber to return"), || {
-                feed.ended.wait_for_completion()
-            });
-        }
+impl Close for Feed {
+    fn close(self: ArcBorrow<'_, Self>) {
+        self.backlog.lock().closed = true;
+        Arc::from(self).wake();
     }
 }
 
 /// A running [`Subscriber`]: it gets the present entries, then every change, in order.
 ///
 /// Dropping it sleeps until the callback has returned and the subscriber is dropped, so hold no lock
-/// that either takes. Inside its own callback the drop returns at once, and no event follows.
+/// that either takes. Inside any callback of this crate the drop returns at once, and no further
+/// event starts.
 ///
 /// # Examples
 ///
@@ -209,54 +213,59 @@ impl Revoke for Closer {
 /// # Ok::<(), Error>(())
 /// ```
 #[must_use = "dropping it ends the subscription"]
-pub struct Subscription(Arc<Closer>);
+pub struct Subscription(Arc<Feed>);
 
 impl Subscription {
     /// How many changes may wait for a subscriber before it gets [`Event::Resync`].
     pub const BACKLOG: usize = 1024;
 
     /// Starts the subscriber, whose first event may come before this returns. Sleeps.
+    ///
+    /// Fails with `ESHUTDOWN` once the exit function of the caller's module has returned.
     pub fn new<T: Subscriber>(subscriber: T) -> Result<Self> {
-        Self::start(KBox::new(subscriber, GFP_KERNEL)?, Tie::new::<T>)
+        Self::start(KBox::new(subscriber, GFP_KERNEL)?, Consumer::of::<T>())
     }
 
     // Not inlined: the work function and the lock classes must be this module's.
     #[inline(never)]
-    fn start(
-        subscriber: KBox<dyn Subscriber>,
-        tie: fn(Arc<dyn Revoke>) -> Result<Tie>,
-    ) -> Result<Self> {
+    fn start(subscriber: KBox<dyn Subscriber>, consumer: Consumer) -> Result<Self> {
         let backlog = Backlog {
             changes: Ring::with_capacity(Self::BACKLOG)?,
             overflowed: false,
             closed: false,
             receiver: None,
         };
-        let feed = Arc::pin_init(
+        let seat = Seat::take(Purpose::Handlers)?;
+        let feed: Arc<Feed> = Arc::pin_init(
             pin_init!(Feed {
                 backlog <- new_spinlock!(backlog),
                 work <- new_work!("Subscription::work"),
+                seat,
                 ended <- Completion::new(),
             }),
             GFP_KERNEL,
         )?;
-        let closer = Arc::new(Closer(feed.clone()), GFP_KERNEL)?;
 
         let replay = Some(follow::listen(feed.clone())?);
-        // The tie comes last: once it exists, its revocation waits for the work item.
-        let _tie = tie(closer.clone()).inspect_err(|_| follow::unlisten(&*feed))?;
+        let _hook =
+            UnloadHook::new(consumer, feed.clone()).inspect_err(|_| follow::unlisten(&*feed))?;
         feed.backlog.lock().receiver = Some(Receiver {
             subscriber,
             replay,
-            _tie,
+            _hook,
         });
         feed.wake();
-        Ok(Self(closer))
+        Ok(Self(feed))
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.0.revoke();
+        self.0.as_arc_borrow().close();
+        if !callback::in_any() {
+            explain(fmt!("a GID subscriber to return"), || {
+                self.0.ended.wait_for_completion()
+            });
+        }
     }
 }

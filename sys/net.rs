@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Network devices and namespaces, as far as RDMA needs them. Any context, unless stated.
+//!
+//! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
 
 use super::{
     bindings,
@@ -19,6 +21,10 @@ use kernel::{
         aref::{
             ARef,
             AlwaysRefCounted, //
+        },
+        atomic::{
+            Atomic,
+            Relaxed, //
         },
         rcu, //
     },
@@ -43,7 +49,7 @@ unsafe impl Sync for Namespace {}
 // SAFETY: `get_net` keeps the namespace alive until the matching `put_net`.
 unsafe impl AlwaysRefCounted for Namespace {
     fn inc_ref(&self) {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants its count is above zero.
         unsafe { bindings::get_net(self.as_ptr()) };
     }
 
@@ -79,7 +85,7 @@ impl Namespace {
     ///
     /// A reference to `net` is held for all of `'a`.
     pub unsafe fn from_raw<'a>(net: *mut c_void) -> &'a Self {
-        // SAFETY: By the safety requirements; the type is transparent.
+        // SAFETY: The caller holds a reference for `'a`, and the type is transparent.
         unsafe { &*net.cast() }
     }
 
@@ -94,7 +100,7 @@ impl Namespace {
 
     /// Returns the number that `/proc/PID/ns/net` shows. C: `net->ns.inum`.
     pub fn inode(&self) -> u32 {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants its count is above zero.
         unsafe { bindings::net_inum(self.as_ptr()) }
     }
 }
@@ -114,16 +120,35 @@ unsafe impl Send for NetDevice {}
 // SAFETY: The methods make only the lockless reads that the networking core allows.
 unsafe impl Sync for NetDevice {}
 
-// SAFETY: Unregistering waits for every `netdev_hold` to be matched before the netdev is freed.
+/// How many `ARef<NetDevice>`s exist. A netdev's own count is spread over the CPUs, and dear to read.
+static REFERENCES: Atomic<u64> = Atomic::new(0);
+
+/// While no more references than this exist, no netdev's count is read.
+const FEW: u64 = 1 << 16;
+
+/// A netdev's count wraps, where a `refcount_t` would saturate. So ours stop raising it here. They
+/// stop lowering it at half of this, so that other holders cannot take it below that again.
+const SATURATED: c_int = 1 << 24;
+
+// SAFETY: Unregistering waits for every `netdev_hold` to be matched before the netdev is freed. A
+// reference is left uncounted only once so many holds are never matched that the wait cannot end.
 unsafe impl AlwaysRefCounted for NetDevice {
     fn inc_ref(&self) {
-        // SAFETY: By the type invariants.
-        unsafe { bindings::netdev_hold(self.as_ptr(), ptr::null_mut()) };
+        if REFERENCES.fetch_add(1, Relaxed) < FEW || self.count() < SATURATED {
+            // SAFETY: By the type invariants the netdev is not being freed.
+            unsafe { bindings::netdev_hold(self.as_ptr(), ptr::null_mut()) };
+        } else {
+            kernel::pr_warn_once!("{} has too many references, and is leaked\n", self.name());
+        }
     }
 
     unsafe fn dec_ref(this: NonNull<Self>) {
-        // SAFETY: The caller gives up a reference, and none of ours has a tracker.
-        unsafe { bindings::netdev_put(this.as_ptr().cast(), ptr::null_mut()) };
+        // SAFETY: The caller still owns a reference.
+        let saturated = || unsafe { this.as_ref() }.count() >= SATURATED / 2;
+        if REFERENCES.fetch_sub(1, Relaxed) <= FEW || !saturated() {
+            // SAFETY: The caller gives up a reference, and none of ours has a tracker.
+            unsafe { bindings::netdev_put(this.as_ptr().cast(), ptr::null_mut()) };
+        }
     }
 }
 
@@ -160,7 +185,7 @@ impl NetDevice {
     /// For all of `'a` a reference to `dev` is held, or the RCU read lock under which it was found.
     #[inline]
     pub unsafe fn from_raw<'a>(dev: *mut c_void) -> &'a Self {
-        // SAFETY: By the safety requirements; the type is transparent.
+        // SAFETY: The caller keeps the netdev for `'a`, and the type is transparent.
         unsafe { &*dev.cast() }
     }
 
@@ -175,6 +200,11 @@ impl NetDevice {
         self.0.get()
     }
 
+    fn count(&self) -> c_int {
+        // SAFETY: By the type invariants the netdev is not being freed.
+        unsafe { bindings::netdev_refcnt_read(self.as_ptr()) }
+    }
+
     #[inline]
     fn field<T>(&self, offset: usize) -> *const T {
         self.as_raw().wrapping_byte_add(offset).cast()
@@ -183,7 +213,7 @@ impl NetDevice {
     /// Returns its index in its namespace. C: `dev->ifindex`.
     #[inline]
     pub fn ifindex(&self) -> i32 {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants the netdev is not being freed.
         unsafe {
             self.field::<c_int>(bindings::NETDEV_IFINDEX)
                 .read_volatile()
@@ -192,26 +222,26 @@ impl NetDevice {
 
     /// Returns a copy of its name. C: `dev->name`.
     pub fn name(&self) -> Name<16> {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants the netdev is not being freed.
         unsafe { Name::read(self.field(bindings::NETDEV_NAME)) }
     }
 
     /// Tells whether it is administratively up. C: `dev->flags & IFF_UP`.
     #[inline]
     pub fn is_up(&self) -> bool {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants the netdev is not being freed.
         let flags = unsafe { self.field::<c_uint>(bindings::NETDEV_FLAGS).read_volatile() };
         flags & bindings::IFF_UP != 0
     }
 
     pub(crate) fn has_carrier(&self) -> bool {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants the netdev is not being freed.
         unsafe { bindings::netif_carrier_ok(self.as_ptr()) }
     }
 
     /// Returns the first six bytes of its hardware address. C: `dev->dev_addr`.
     pub fn mac(&self) -> [u8; 6] {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants the netdev is not being freed.
         let address = unsafe {
             self.field::<*const [u8; 6]>(bindings::NETDEV_DEV_ADDR)
                 .read()
@@ -265,7 +295,7 @@ impl NetDevice {
         let prefix_len = match address {
             // SAFETY: By the type invariants, and the RCU read lock is held.
             IpAddr::V4(v4) => unsafe { bindings::inet_prefix_len_rcu(dev, v4.to_bits().to_be()) },
-            // SAFETY: As above, and the address has 16 bytes.
+            // SAFETY: The netdev is valid, the RCU read lock is held, and the address has 16 bytes.
             IpAddr::V6(v6) => unsafe {
                 bindings::inet6_prefix_len_rcu(dev, v6.octets().as_ptr(), &mut flags)
             },
@@ -308,14 +338,14 @@ impl core::ops::Deref for TrackedNetDevice {
     type Target = NetDevice;
 
     fn deref(&self) -> &NetDevice {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants this value owns a reference.
         unsafe { self.dev.as_ref() }
     }
 }
 
 impl Drop for TrackedNetDevice {
     fn drop(&mut self) {
-        // SAFETY: By the type invariants.
+        // SAFETY: By the type invariants this value owns a reference.
         unsafe { bindings::netdev_put(self.as_ptr(), &mut self.tracker) };
     }
 }

@@ -1,107 +1,199 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module's own workqueue, and the flushing and cancelling that the kernel crate lacks.
+//! The module's workqueues, on which no item ever queues behind one that waits.
+//!
+//! A workqueue runs a limited number of items at once. Handlers may wait for each other, and
+//! teardown waits for peers, so any limit could be used up by waiters. Therefore each object takes a
+//! [`Seat`] on a queue when it is made, no queue has more seats than it can serve at once, and
+//! another queue is added when all are taken.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 use super::bindings;
-use core::{
-    fmt::Write,
-    pin::pin,
-    ptr,
-    sync::atomic::{
-        AtomicPtr,
-        Ordering, //
-    },
+use core::ptr::{
+    self,
+    NonNull, //
 };
 use kernel::{
-    container_of, fmt,
     prelude::*,
-    str::Formatter,
-    sync::rcu,
-    task::might_sleep,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        global_lock,
+        rcu, //
+    },
     time::{
         msecs_to_jiffies,
-        Instant,
-        Monotonic,
         Msecs, //
     },
     types::Opaque,
-    workqueue::{
-        Queue,
-        Work, //
-    },
+    workqueue::Queue,
 };
 
-/// How long a wait lasts before the log explains it, and how often it then does.
-pub(crate) const FIRST_REPORT: Msecs = 1000;
-pub(crate) const NEXT_REPORT: Msecs = 10_000;
-
-static QUEUE: AtomicPtr<bindings::workqueue_struct> = AtomicPtr::new(ptr::null_mut());
-
-fn raw_queue() -> *mut bindings::workqueue_struct {
-    QUEUE.load(Ordering::Relaxed)
+/// What a workqueue is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Consumers' handlers, which may do anything that sleeps.
+    Handlers,
+    /// Closing ids and queue pairs, which must make progress when memory is short.
+    Teardown,
 }
 
-/// Owns the workqueue. Dropping it waits for all work and all RCU callbacks.
-pub(super) struct OwnQueue(());
+/// One workqueue and its seats.
+///
+/// # Invariants
+///
+/// `raw` is a workqueue until [`Queues`] drops. The lane itself is freed only after every lane's
+/// work has ended.
+struct Lane {
+    raw: NonNull<bindings::workqueue_struct>,
+    purpose: Purpose,
+    taken: Atomic<u32>,
+}
 
-impl OwnQueue {
+// SAFETY: Any thread may use or destroy a workqueue.
+unsafe impl Send for Lane {}
+
+global_lock! {
+    // SAFETY: `Queues::create` initialises it before the first seat is taken.
+    unsafe(uninit) static LANES: Mutex<KVec<KBox<Lane>>> = KVec::new();
+}
+
+/// The first lane, which also runs the items that never wait for another.
+static FIRST: Atomic<*const Lane> = Atomic::new(ptr::null());
+
+impl Lane {
+    fn add(lanes: &mut KVec<KBox<Self>>, purpose: Purpose) -> Result<NonNull<Self>> {
+        let (name, flags) = match purpose {
+            Purpose::Handlers => (c"rdma_cm_rs", 0),
+            Purpose::Teardown => (c"rdma_cm_rs_close", bindings::wq_flags_WQ_MEM_RECLAIM),
+        };
+        lanes.reserve(1, GFP_KERNEL)?;
+        let memory = KBox::new_uninit(GFP_KERNEL)?;
+        // SAFETY: The name is a C string.
+        let raw = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), flags) };
+        // INVARIANT: `raw` was just allocated, and only `Queues` takes a lane off the list.
+        let lane = Self {
+            raw: NonNull::new(raw).ok_or(ENOMEM)?,
+            purpose,
+            taken: Atomic::new(0),
+        };
+        lanes.push_within_capacity(KBox::write(memory, lane))?;
+        lanes
+            .last()
+            .map(|lane| NonNull::from(&**lane))
+            .ok_or(ENOMEM)
+    }
+
+    /// Returns how many seats a lane has.
+    fn seats() -> u32 {
+        // An item that is queued while it runs counts twice. The limit is shared out among the NUMA
+        // nodes by their CPUs, so allow for a node of half the average size.
+        // SAFETY: It has no preconditions.
+        let nodes = unsafe { bindings::nr_cpu_nodes() };
+        (bindings::wq_consts_WQ_MAX_ACTIVE / 4)
+            .checked_div(nodes)
+            .unwrap_or(0)
+            .max(1)
+    }
+
+    fn queue(&self) -> &Queue {
+        // SAFETY: `raw` is a workqueue by the type invariants.
+        unsafe { Queue::from_raw(self.raw.as_ptr()) }
+    }
+}
+
+/// Owns the workqueues. Dropping it waits for all work and all RCU callbacks.
+pub(super) struct Queues(());
+
+impl Queues {
     /// # Safety
     ///
     /// Call once. The rest of this module is used only while the result lives.
     pub(super) unsafe fn create() -> Result<Self> {
-        // SAFETY: The name is a C string.
-        let queue = unsafe { bindings::alloc_unbound_workqueue(c"rdma_cm_rs".as_char_ptr()) };
-        if queue.is_null() {
-            return Err(ENOMEM);
-        }
-        QUEUE.store(queue, Ordering::Relaxed);
-        Ok(Self(()))
+        // SAFETY: This runs once, and nothing has locked `LANES` yet.
+        unsafe { LANES.init() };
+        let this = Self(());
+        let first = Lane::add(&mut LANES.lock(), Purpose::Handlers)?;
+        FIRST.store(first.as_ptr().cast_const(), Relaxed);
+        Lane::add(&mut LANES.lock(), Purpose::Teardown)?;
+        Ok(this)
     }
 }
 
-impl Drop for OwnQueue {
+impl Drop for Queues {
     fn drop(&mut self) {
-        // SAFETY: `create` made the queue, and nothing uses it afterwards.
-        unsafe { bindings::destroy_workqueue(raw_queue()) };
+        let lanes = core::mem::take(&mut *LANES.lock());
+        // The first lane goes last, since what ends on the others leaves its drops there.
+        for lane in lanes.iter().rev() {
+            // SAFETY: `raw` is a workqueue by the invariants of `Lane`, and no consumer is left.
+            unsafe { bindings::destroy_workqueue(lane.raw.as_ptr()) };
+        }
         rcu::rcu_barrier();
     }
 }
 
-/// Returns the module's unbound workqueue, whose items may sleep for long.
-pub(crate) fn queue() -> &'static Queue {
-    // SAFETY: The queue lives for as long as any of the crate's code runs.
-    unsafe { Queue::from_raw(raw_queue()) }
+fn first() -> &'static Lane {
+    // SAFETY: `Queues::create` stored a lane, which lives for as long as this module is used.
+    unsafe { &*FIRST.load(Relaxed) }
 }
 
-/// Waits for all work that is on [`queue`] now. Never call it from there.
-pub(super) fn flush_queue() {
-    // SAFETY: The queue lives for as long as any of the crate's code runs.
-    unsafe { bindings::__flush_workqueue(raw_queue()) };
+/// Returns the queue for destructors that wait only for the driver, which may flush any workqueue.
+pub(crate) fn drops() -> &'static Queue {
+    first().queue()
 }
 
-fn raw<T: ?Sized, const ID: u64>(work: &Work<T, ID>) -> *mut bindings::work_struct {
-    // SAFETY: A reference is a valid pointer.
-    unsafe { Work::raw_get(work) }
-}
-
-/// Tells whether the caller runs inside `work`. C: `current_work`.
-pub(crate) fn is_current<T: ?Sized, const ID: u64>(work: &Work<T, ID>) -> bool {
-    // SAFETY: It has no preconditions.
-    ptr::eq(unsafe { bindings::current_work() }, raw(work))
-}
-
-/// Queues `work` on [`queue`] after `delay`, unless it is pending.
+/// The right to have one work item run at any time. It can be dropped in any context.
 ///
-/// # Safety
+/// # Invariants
 ///
-/// `work` is initialised, and is cancelled before it is freed or the queue is destroyed.
-unsafe fn queue_delayed(work: *mut bindings::delayed_work, delay: Msecs) {
-    let cpu = bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
-    // SAFETY: By the safety requirements.
-    unsafe { bindings::queue_delayed_work_on(cpu, raw_queue(), work, msecs_to_jiffies(delay)) };
+/// It is counted in `taken` of a lane on [`LANES`].
+pub(crate) struct Seat(NonNull<Lane>);
+
+// SAFETY: It shares only a workqueue and an atomic.
+unsafe impl Send for Seat {}
+// SAFETY: It shares only a workqueue and an atomic.
+unsafe impl Sync for Seat {}
+
+impl Seat {
+    /// Sleeps.
+    pub(crate) fn take(purpose: Purpose) -> Result<Self> {
+        let seats = Lane::seats();
+        let mut lanes = LANES.lock();
+        let has_room =
+            |lane: &&KBox<Lane>| lane.purpose == purpose && lane.taken.load(Relaxed) < seats;
+        let seat = Self(match lanes.iter().find(has_room) {
+            Some(lane) => NonNull::from(&**lane),
+            None => Lane::add(&mut lanes, purpose)?,
+        });
+        // INVARIANT: The lane is on the list.
+        seat.lane().taken.add(1, Relaxed);
+        Ok(seat)
+    }
+
+    fn lane(&self) -> &Lane {
+        // SAFETY: By the invariants of `Lane` it outlives all work, and so every seat's owner.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub(crate) fn queue(&self) -> &Queue {
+        self.lane().queue()
+    }
 }
 
-/// A static function that runs on [`queue`] on request.
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.lane().taken.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A static function that runs on request, and waits for no consumer.
+///
+/// # Invariants
+///
+/// `work` is initialised before it is used, and disabled before its workqueue is destroyed.
 #[repr(C)]
 pub(crate) struct Job {
     work: Opaque<bindings::delayed_work>,
@@ -116,6 +208,7 @@ impl Job {
     ///
     /// [`Job::init`] comes before any other use, and [`Job::stop`] before the module unloads.
     pub(crate) const unsafe fn new(run: fn()) -> Self {
+        // INVARIANT: The caller vouches for both.
         Self {
             work: Opaque::uninit(),
             run,
@@ -134,66 +227,21 @@ impl Job {
     ///
     /// `work` is the start of a `Job`.
     unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: By the safety requirements.
+        // SAFETY: Only `init` names this function, for the first field of a static `Job`.
         (unsafe { &*work.cast::<Self>() }.run)();
     }
 
     /// Runs the job after `delay`, unless a run is pending. Any context.
     pub(crate) fn schedule(&'static self, delay: Msecs) {
-        // SAFETY: By the safety requirements of `new`.
-        unsafe { queue_delayed(self.work.get(), delay) };
+        let cpu = bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+        let (queue, delay) = (first().raw, msecs_to_jiffies(delay));
+        // SAFETY: By the type invariants the work is initialised, and never outlasts the queue.
+        unsafe { bindings::queue_delayed_work_on(cpu, queue.as_ptr(), self.work.get(), delay) };
     }
 
     /// Waits for a running job, and ignores all requests from now on. Sleeps.
     pub(crate) fn stop(&'static self) {
-        // SAFETY: By the safety requirements of `new`.
+        // SAFETY: The work is initialised by the type invariants.
         unsafe { bindings::disable_delayed_work_sync(self.work.get()) };
     }
-}
-
-struct Watch {
-    work: Opaque<bindings::delayed_work>,
-    since: Instant<Monotonic>,
-    what: [u8; 128],
-}
-
-/// # Safety
-///
-/// `work` is the `work` of a live [`Watch`].
-unsafe extern "C" fn report(work: *mut bindings::work_struct) {
-    let work = work.cast::<bindings::delayed_work>();
-    // SAFETY: By the safety requirements.
-    let watch = unsafe { &*container_of!(Opaque::cast_from(work), Watch, work) };
-    pr_warn!(
-        "waiting for {} since {} s\n",
-        CStr::from_bytes_until_nul(&watch.what).unwrap_or_default(),
-        watch.since.elapsed().as_millis() / 1000
-    );
-    // SAFETY: `explain` cancels the work, which also stops it from queueing itself.
-    unsafe { queue_delayed(work, NEXT_REPORT) };
-}
-
-/// Calls `wait`, and logs "waiting for `what`" for as long as that lasts unusually long. Sleeps.
-pub(crate) fn explain<R>(what: fmt::Arguments<'_>, wait: impl FnOnce() -> R) -> R {
-    might_sleep();
-    let mut text = [0; 128];
-    // A longer text is cut short.
-    let _ = Formatter::new(&mut text[..127]).write_fmt(what);
-    let watch = pin!(Watch {
-        work: Opaque::uninit(),
-        since: Instant::now(),
-        what: text,
-    });
-    let work = watch.work.get();
-
-    // SAFETY: `work` is pinned on this stack, in a `Watch`.
-    unsafe { bindings::init_delayed_work_on_stack(work, Some(report)) };
-    // SAFETY: It is initialised, and cancelled below: a panic never unwinds.
-    unsafe { queue_delayed(work, FIRST_REPORT) };
-    let result = wait();
-    // SAFETY: It is initialised.
-    unsafe { bindings::cancel_delayed_work_sync(work) };
-    // SAFETY: It is idle, and not used again.
-    unsafe { bindings::destroy_delayed_work_on_stack(work) };
-    result
 }

@@ -46,7 +46,8 @@ pub struct Ah(Deferred<Address>);
 impl Ah {
     /// Creates an address handle, as `rdma_create_ah` does. `attr` is not needed afterwards.
     ///
-    /// Sleeps. Fails with `EINVAL` if `attr` is for another device, or with the driver's error.
+    /// Sleeps. Fails with `EINVAL` if `attr` is for another device, with `ESTALE` if its source is
+    /// gone, or with the driver's error.
     #[inline(never)]
     pub fn new(pd: &Pd, attr: &AhAttr) -> Result<Self> {
         might_sleep();

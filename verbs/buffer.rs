@@ -5,6 +5,7 @@
 use super::Ah;
 use core::ops::Range;
 use kernel::{
+    fmt,
     prelude::*,
     sync::Arc, //
 };
@@ -125,6 +126,15 @@ pub struct PostError<B> {
     pub error: Error,
     /// The buffer, untouched.
     pub buffer: B,
+}
+
+/// Leaves the buffer out, so that it works for any.
+impl<B> fmt::Debug for PostError<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostError")
+            .field("error", &self.error)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<B> From<PostError<B>> for Error {

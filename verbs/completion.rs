@@ -10,7 +10,10 @@ use crate::{
     device::Device,
     sys::bindings, //
 };
-use kernel::prelude::*;
+use kernel::{
+    fmt,
+    prelude::*, //
+};
 
 /// Defines an enum with a variant for each listed C value and `Other` for the rest.
 macro_rules! c_enum {
@@ -29,6 +32,15 @@ macro_rules! c_enum {
                 match raw {
                     $(bindings::$raw => Self::$variant,)*
                     other => Self::Other(other),
+                }
+            }
+
+            // Events only come from C.
+            #[allow(dead_code)]
+            pub(crate) fn to_raw(self) -> u32 {
+                match self {
+                    $(Self::$variant => bindings::$raw,)*
+                    Self::Other(other) => other,
                 }
             }
         }
@@ -59,6 +71,17 @@ c_enum! {
         RetryExceeded = ib_wc_status_IB_WC_RETRY_EXC_ERR,
         /// The peer had no receive posted.
         RnrRetryExceeded = ib_wc_status_IB_WC_RNR_RETRY_EXC_ERR,
+    }
+}
+
+/// Gives ib_core's words, `ib_wc_status_msg`, and the number.
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // SAFETY: The call takes any number.
+        let words = unsafe { bindings::ib_wc_status_msg(self.to_raw()) };
+        // SAFETY: It returns a constant C string of ib_core's, which outlasts this module.
+        let words = unsafe { CStr::from_char_ptr(words) };
+        write!(f, "{} ({})", words.to_bytes().escape_ascii(), self.to_raw())
     }
 }
 
@@ -95,21 +118,28 @@ pub struct Completion {
 }
 
 impl Completion {
+    /// The outcome of a request that the device never gave up.
+    pub(super) const FLUSHED: Self = Self {
+        status: Status::Flushed,
+        vendor_error: 0,
+        byte_len: 0,
+        immediate: None,
+        datagram: None,
+    };
+
     /// Reads those fields of `wc` that are defined for its kind of request.
     pub(super) fn from_raw(wc: &bindings::ib_wc, is_recv: bool, is_datagram: bool) -> Self {
         let status = Status::from_raw(wc.status);
         let mut this = Self {
             status,
-            vendor_error: 0,
-            byte_len: 0,
-            immediate: None,
-            datagram: None,
+            ..Self::FLUSHED
         };
         if status != Status::Success {
             this.vendor_error = wc.vendor_err;
         } else if is_recv {
             // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
-            if wc.opcode == bindings::ib_wc_opcode_IB_WC_RECV {
+            // Drivers do not agree on the opcode of anything else.
+            if wc.opcode != bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM {
                 this.byte_len = wc.byte_len;
             }
             if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
@@ -119,6 +149,15 @@ impl Completion {
             this.datagram = is_datagram.then(|| (wc.src_qp, Origin::from_raw(wc)));
         }
         this
+    }
+
+    /// Limits the length to that of the buffer. On a driver that reports an RDMA write with an
+    /// immediate as a send, the length is the write's.
+    pub(super) fn within(self, len: u32) -> Self {
+        Self {
+            byte_len: self.byte_len.min(len),
+            ..self
+        }
     }
 
     /// Returns `status`.
@@ -156,6 +195,18 @@ impl Completion {
     }
 }
 
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion")
+            .field("status", &self.status)
+            .field("vendor_error", &self.vendor_error)
+            .field("byte_len", &self.byte_len)
+            .field("immediate", &self.immediate)
+            .field("source_qp", &self.source_qp())
+            .finish()
+    }
+}
+
 impl AhAttr {
     /// Returns attributes that reach the sender of a datagram, as `ib_init_ah_attr_from_wc` does.
     ///
@@ -164,7 +215,8 @@ impl AhAttr {
     ///
     /// Sleeps. Fails with `EINVAL` if `completion` is not a received datagram's or `received` is
     /// too short, with `ENOENT` if the datagram was not sent to a GID of the port (as with
-    /// multicast), and as [`Self::resolve`] does.
+    /// multicast), with `EPROTOTYPE` if a RoCE driver gave no network header, and as
+    /// [`Self::resolve`] does.
     #[track_caller]
     pub fn from_completion(
         device: &Device,

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Completion queues.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
     deferred::Deferred,
     pd::Owner,
+    poller::Poller,
     Limits, //
 };
 use crate::{
@@ -18,12 +21,24 @@ use core::ptr;
 use kernel::{
     error::from_err_ptr,
     prelude::*,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        rcu, Arc,
     },
     ModuleMetadata, //
 };
+
+/// Entries beyond those asked for, for the markers of queue pairs that drain while they are full.
+const MARKER_ROOM: u32 = 8;
+
+/// How many completions ib_core's work item handles in one run, at most.
+const WORK_BUDGET: u32 = 1 << 16;
+
+/// How many completions a sweep handles before it lets softirqs run.
+const SWEEP_BUDGET: u16 = 64;
 
 /// Where a completion queue calls its handlers, as `enum ib_poll_context`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,22 +91,25 @@ impl CqInit {
 
 /// # Invariants
 ///
-/// `raw` is a completion queue of `owner.device` that this value owns. Each queue pair that uses
-/// it holds a [`Reservation`].
+/// `raw` is a completion queue of `owner.device`, of `size` entries and polled in `poll_context`,
+/// that this value owns. Each queue pair that uses it holds a [`Reservation`].
 struct Queue {
     raw: *mut bindings::ib_cq,
     poll_context: PollContext,
+    size: u32,
     unreserved: Atomic<u32>,
+    poller: Arc<Poller>,
     owner: Owner,
 }
 
 // SAFETY: A completion queue can be freed by any task.
 unsafe impl Send for Queue {}
-// SAFETY: Drivers serialise polling, and the rest is immutable or atomic.
+// SAFETY: `poller` serialises polling, and the rest is immutable or atomic.
 unsafe impl Sync for Queue {}
 
 impl Drop for Queue {
     fn drop(&mut self) {
+        self.poller.set_work(ptr::null_mut());
         // SAFETY: By the type invariants it is ours and no queue pair uses it.
         unsafe { bindings::ib_free_cq(self.raw) };
     }
@@ -129,17 +147,28 @@ impl Cq {
             PollContext::UnboundWorkqueue => bindings::ib_poll_context_IB_POLL_UNBOUND_WORKQUEUE,
             PollContext::Direct => bindings::ib_poll_context_IB_POLL_DIRECT,
         };
-        let (entries, vector) = (init.entries.try_into()?, init.vector.try_into()?);
+        let size = init.entries.saturating_add(MARKER_ROOM).min(limits.max_cqe);
+        let (entries, vector) = (size.try_into()?, init.vector.try_into()?);
+        let poller: Arc<Poller> = Arc::pin_init(Poller::new(), GFP_KERNEL)?;
         let (device, name) = (device.as_ptr(), owner.name.as_char_ptr());
         // SAFETY: The device is registered and has kernel verbs. The name outlives the queue.
         let raw = from_err_ptr(unsafe {
             bindings::__ib_alloc_cq(device, ptr::null_mut(), entries, vector, context, name)
         })?;
+        if matches!(
+            init.poll_context,
+            PollContext::Workqueue | PollContext::UnboundWorkqueue
+        ) {
+            // SAFETY: `raw` was just allocated.
+            poller.set_work(unsafe { bindings::ib_cq_work(raw) });
+        }
         // INVARIANT: `raw` was just allocated.
         Deferred::new(Queue {
             raw,
             poll_context: init.poll_context,
+            size,
             unreserved: Atomic::new(init.entries),
+            poller,
             owner,
         })
         .map(Self)
@@ -148,7 +177,9 @@ impl Cq {
     /// Calls the handlers of up to `budget` completions and returns how many there were, as
     /// `ib_process_cq_direct` does.
     ///
-    /// Fails with `EINVAL` unless the queue is [`PollContext::Direct`].
+    /// One task polls at a time, so completions keep their order. While another does, and inside a
+    /// handler of this queue, the answer is 0. Fails with `EINVAL` unless the queue is
+    /// [`PollContext::Direct`].
     pub fn poll(&self, budget: u16) -> Result<usize> {
         if self.0.poll_context != PollContext::Direct {
             return Err(EINVAL);
@@ -156,8 +187,76 @@ impl Cq {
         if budget == 0 {
             return Ok(0);
         }
-        // SAFETY: The queue is valid and is polled directly.
-        Ok(unsafe { bindings::ib_process_cq_direct(self.0.raw, budget.into()) }.try_into()?)
+        Ok(self.0.poller.try_poll(|| self.process(budget)).unwrap_or(0))
+    }
+
+    /// The caller keeps other pollers out.
+    fn process(&self, budget: u16) -> usize {
+        // SAFETY: The queue is valid by the invariants of `Queue`, and the call has its own buffer.
+        let count = unsafe { bindings::ib_process_cq_direct(self.0.raw, budget.into()) };
+        count.try_into().unwrap_or(0)
+    }
+
+    /// Calls `f` while no other drain, and no [`Cq::poll`], uses the queue. Sleeps.
+    pub(super) fn alone(&self, f: impl FnOnce()) {
+        self.0
+            .poller
+            .alone(self.0.poll_context == PollContext::Direct, f);
+    }
+
+    /// Calls `f`, which runs handlers of this queue, where a softirq of it cannot interrupt them.
+    pub(super) fn as_handler<R>(&self, f: impl FnOnce() -> R) -> R {
+        if self.0.poll_context != PollContext::Softirq {
+            return f();
+        }
+        // SAFETY: It has no preconditions.
+        unsafe { bindings::softirqs_off() };
+        let result = f();
+        // SAFETY: They were turned off above.
+        unsafe { bindings::softirqs_on() };
+        result
+    }
+
+    /// Returns once each completion that is in the queue, or being handled, has been handled.
+    ///
+    /// It needs no interrupt from the device. Sleeps.
+    pub(super) fn sweep(&self) {
+        let raw = self.0.raw;
+        let process_all = || {
+            for _ in 0..self.0.size.div_ceil(SWEEP_BUDGET.into()) {
+                if self.as_handler(|| self.process(SWEEP_BUDGET)) < SWEEP_BUDGET.into() {
+                    break;
+                }
+            }
+        };
+        self.alone(|| match self.0.poll_context {
+            PollContext::Direct => process_all(),
+            PollContext::Softirq => {
+                // SAFETY: The queue is valid by the invariants of `Queue`.
+                let poll = unsafe { bindings::ib_cq_irq_poll(raw) };
+                // SAFETY: A queue of this kind has initialised it.
+                unsafe { bindings::irq_poll_disable(poll) };
+                process_all();
+                // SAFETY: It was disabled above.
+                unsafe { bindings::irq_poll_enable(poll) };
+                // SAFETY: It is initialised. This makes up for a missed interrupt.
+                self.as_handler(|| unsafe { bindings::irq_poll_sched(poll) });
+            }
+            PollContext::Workqueue | PollContext::UnboundWorkqueue => {
+                // SAFETY: The queue is valid by the invariants of `Queue`.
+                let work = unsafe { bindings::ib_cq_work(raw) };
+                for _ in 0..self.0.size.div_ceil(WORK_BUDGET) {
+                    // SAFETY: A queue of this kind has initialised its work item.
+                    if !unsafe { bindings::ib_cq_queue_work(raw) } {
+                        // Whoever made it pending may not have queued it yet, and a flush would
+                        // miss it. Interrupts are off in between.
+                        rcu::synchronize_rcu();
+                    }
+                    // SAFETY: A queue of this kind has initialised its work item.
+                    unsafe { bindings::flush_work(work) };
+                }
+            }
+        });
     }
 
     /// Returns the device, `cq->device`.
@@ -174,10 +273,12 @@ impl Cq {
         self.0.raw
     }
 
-    /// Returns the address of the work item that calls the handlers, if one does.
-    pub(super) fn work_address(&self) -> usize {
-        // SAFETY: The queue is valid.
-        unsafe { bindings::ib_cq_work(self.0.raw) }.addr()
+    pub(super) fn poll_context(&self) -> PollContext {
+        self.0.poll_context
+    }
+
+    pub(super) fn poller(&self) -> Arc<Poller> {
+        self.0.poller.clone()
     }
 
     /// Sets `entries` aside for one work queue, or fails with `ENOSPC`.

@@ -19,17 +19,17 @@ use kernel::{
 };
 
 #[pin_data]
-struct Parcel<T: Send + 'static> {
+struct DropWork<T: Send + 'static> {
     value: T,
     #[pin]
     work: Work<Self>,
 }
 
 impl_has_work! {
-    impl{T: Send + 'static} HasWork<Self> for Parcel<T> { self.work }
+    impl{T: Send + 'static} HasWork<Self> for DropWork<T> { self.work }
 }
 
-impl<T: Send + 'static> WorkItem for Parcel<T> {
+impl<T: Send + 'static> WorkItem for DropWork<T> {
     type Pointer = Pin<KBox<Self>>;
 
     fn run(this: Self::Pointer) {
@@ -37,13 +37,13 @@ impl<T: Send + 'static> WorkItem for Parcel<T> {
     }
 }
 
-struct Sender<T: Send + 'static>(ManuallyDrop<Pin<KBox<Parcel<T>>>>);
+struct Sender<T: Send + 'static>(ManuallyDrop<Pin<KBox<DropWork<T>>>>);
 
 impl<T: Send + 'static> Drop for Sender<T> {
     fn drop(&mut self) {
-        // SAFETY: The field is not used again.
-        let parcel = unsafe { ManuallyDrop::take(&mut self.0) };
-        sys::work::queue().enqueue(parcel);
+        // SAFETY: The field is not used after its owner's drop.
+        let work = unsafe { ManuallyDrop::take(&mut self.0) };
+        sys::work::drops().enqueue(work);
     }
 }
 
@@ -56,17 +56,14 @@ impl<T: Send + 'static> Deferred<T> {
     /// Callers must be neither generic nor inlined, so that the work function is this module's
     /// code and outlives any consumer.
     pub(super) fn new(value: T) -> Result<Self> {
-        let parcel = KBox::pin_init(
-            pin_init!(Parcel {
+        let work = KBox::pin_init(
+            pin_init!(DropWork {
                 value,
                 work <- new_work!("Deferred::work"),
             }),
             GFP_KERNEL,
         )?;
-        Ok(Self(Arc::new(
-            Sender(ManuallyDrop::new(parcel)),
-            GFP_KERNEL,
-        )?))
+        Ok(Self(Arc::new(Sender(ManuallyDrop::new(work)), GFP_KERNEL)?))
     }
 }
 

@@ -1,8 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What a device can do.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::device::Device;
+use crate::{
+    device::Device,
+    sys::bindings, //
+};
+
+/// Something that only some devices can do: `enum ib_device_cap_flags` and `ib_kernel_cap_flags`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Capability {
+    /// Fast registration, local invalidation and sends that invalidate:
+    /// `IB_DEVICE_MEM_MGT_EXTENSIONS`.
+    MemoryManagement,
+    /// A memory region's segments need not meet at page boundaries: `IBK_SG_GAPS_REG`.
+    RegionsWithGaps,
+    /// It has a sender wait when no receive is posted: `IB_DEVICE_RC_RNR_NAK_GEN`.
+    ReceiverNotReady,
+    /// It reports a port that becomes active: `IB_DEVICE_PORT_ACTIVE_EVENT`.
+    PortActiveEvent,
+    /// A connection can move to an alternate path: `IB_DEVICE_AUTO_PATH_MIG`.
+    PathMigration,
+    /// A shared receive queue can change its depth: `IB_DEVICE_SRQ_RESIZE`.
+    SrqResize,
+    /// It generates and checks T10 protection information: `IBK_INTEGRITY_HANDOVER`.
+    Integrity,
+}
 
 /// The limits of a device, from its `struct ib_device_attr`.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +52,24 @@ pub struct Limits {
     pub max_responder_resources: u32,
     /// The number of completion vectors, `num_comp_vectors` of the device.
     pub completion_vectors: u32,
+    /// The most scatter-gather entries of an RDMA read, `max_sge_rd`.
+    pub max_read_sge: u32,
+    /// The most memory regions, `max_mr`.
+    pub max_mr: u32,
+    /// The most bytes of a memory region, `max_mr_size`.
+    pub max_mr_size: u64,
+    /// The most pages of a fast registration, `max_fast_reg_page_list_len`.
+    pub max_mr_pages: u32,
+    /// The page sizes that a memory region can have, added up, `page_size_cap`.
+    pub mr_page_sizes: u64,
+    /// The most shared receive queues, `max_srq`, which is 0 if the device has none.
+    pub max_srq: u32,
+    /// The greatest depth of a shared receive queue, `max_srq_wr`.
+    pub max_srq_wr: u32,
+    /// The most scatter-gather entries of a shared receive, `max_srq_sge`.
+    pub max_srq_sge: u32,
+    device_flags: u64,
+    kernel_flags: u64,
 }
 
 impl Limits {
@@ -45,6 +89,33 @@ impl Limits {
             max_initiator_depth: attrs.max_qp_init_rd_atom,
             max_responder_resources: attrs.max_qp_rd_atom,
             completion_vectors: vectors.try_into().unwrap_or(0),
+            max_read_sge: attrs.max_sge_rd,
+            max_mr: attrs.max_mr,
+            max_mr_size: attrs.max_mr_size,
+            max_mr_pages: attrs.max_fast_reg_page_list_len,
+            mr_page_sizes: attrs.page_size_cap,
+            max_srq: attrs.max_srq,
+            max_srq_wr: attrs.max_srq_wr,
+            max_srq_sge: attrs.max_srq_sge,
+            device_flags: attrs.device_cap_flags,
+            kernel_flags: attrs.kernel_cap_flags,
+        }
+    }
+
+    /// Returns whether `device_cap_flags` or `kernel_cap_flags` has `capability`. Any context.
+    pub fn has(&self, capability: Capability) -> bool {
+        use {bindings::*, Capability::*};
+
+        let device = |flag: ib_device_cap_flags| self.device_flags & flag as u64 != 0;
+        let kernel = |flag: ib_kernel_cap_flags| self.kernel_flags & u64::from(flag) != 0;
+        match capability {
+            MemoryManagement => device(ib_device_cap_flags_IB_DEVICE_MEM_MGT_EXTENSIONS),
+            RegionsWithGaps => kernel(ib_kernel_cap_flags_IBK_SG_GAPS_REG),
+            ReceiverNotReady => device(ib_device_cap_flags_IB_DEVICE_RC_RNR_NAK_GEN),
+            PortActiveEvent => device(ib_device_cap_flags_IB_DEVICE_PORT_ACTIVE_EVENT),
+            PathMigration => device(ib_device_cap_flags_IB_DEVICE_AUTO_PATH_MIG),
+            SrqResize => device(ib_device_cap_flags_IB_DEVICE_SRQ_RESIZE),
+            Integrity => kernel(ib_kernel_cap_flags_IBK_INTEGRITY_HANDOVER),
         }
     }
 }

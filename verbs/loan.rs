@@ -1,41 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection manager's claims on queue pairs.
+//! The connection manager's claim on a queue pair.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
-use super::lifecycle::Core;
-use crate::sys::bindings;
+use super::qp_inner::{
+    Borrower,
+    QpInner, //
+};
+use crate::sys::{
+    bindings,
+    handle::Close, //
+};
 use kernel::{
     prelude::*,
     sync::{
         atomic::Relaxed,
         Arc, //
-    }, //
+    },
 };
 
-/// Keeps an `ib_qp`, and so its number, from being destroyed while an id refers to it.
+/// Keeps an `ib_qp`, and so its number, from being destroyed until [`Loan::end`] or a
+/// [`Borrower::recall`]. The queue pair can still be closed.
 ///
-/// The queue pair can still be closed. Dropping this sleeps.
-///
-/// # Invariants
-///
-/// It holds one count of the core's `owners`.
-pub(crate) struct Loan(Arc<Core>);
+/// Clones name the same loan, and can be dropped in any context.
+#[derive(Clone)]
+pub(crate) struct Loan(pub(super) Arc<QpInner>);
 
 impl Loan {
     /// Fails with `EBUSY` if an id has had the queue pair before: iWARP drivers tie the two for
-    /// good.
-    pub(super) fn new(core: &Arc<Core>) -> Result<Self> {
-        let _open = core.enter()?;
-        if core.lent.xchg(true, Relaxed) {
+    /// good. Sleeps.
+    pub(super) fn new(qp: &Arc<QpInner>, borrower: Arc<dyn Borrower>) -> Result<Self> {
+        let mut setup = qp.setup.lock();
+        if qp.is_closing() {
+            return Err(ESHUTDOWN);
+        }
+        if core::mem::replace(&mut setup.was_lent, true) {
             return Err(EBUSY);
         }
-        // INVARIANT: The drain has not ended, so the count was above zero.
-        core.owners.add(1, Relaxed);
-        Ok(Self(core.clone()))
+        (setup.borrower, setup.on_loan) = (Some(borrower), true);
+        Ok(Self(qp.clone()))
     }
 
-    pub(crate) fn state_lock(&self) -> StateLock {
-        StateLock(self.0.clone())
+    /// Returns whether the id made the queue pair, and so ends it.
+    pub(crate) fn is_managed(&self) -> bool {
+        self.0.managed
     }
 
     /// Returns whether a request has failed or been flushed while the queue pair was open.
@@ -43,65 +52,45 @@ impl Loan {
         self.0.failed.load(Relaxed)
     }
 
+    /// Returns whether the end of the queue pair would wait for the current task.
+    pub(crate) fn in_callback(&self) -> bool {
+        self.0.in_callback()
+    }
+
+    /// Calls `f` while neither the consumer nor the drain changes the state. Sleeps.
+    pub(crate) fn without_changes<R>(&self, f: impl FnOnce() -> R) -> R {
+        let _setup = self.0.setup.lock();
+        f()
+    }
+
     /// Comes before `rdma_disconnect`. Sleeps.
     ///
     /// siw's orderly close can strand the sends behind one that it interrupts, and no later change
     /// of state gives them back. Its error state flushes them, and looks the same to the peer.
     pub(crate) fn prepare_disconnect(&self) {
-        if self.0.driver() == Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW) {
-            self.0.fail();
+        let setup = self.0.setup.lock();
+        let driver = setup.resources.as_ref().map(|it| it.pd.device().driver());
+        drop(setup);
+        if driver == Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW) {
+            // The drain copes if this fails.
+            let _ = self.0.fail();
         }
     }
-}
 
-impl Drop for Loan {
-    fn drop(&mut self) {
-        self.0.disown();
-    }
-}
-
-/// The lock under which the consumer and the drain change a queue pair's state.
-pub(crate) struct StateLock(Arc<Core>);
-
-impl StateLock {
-    /// Calls `f` with the lock held. Sleeps.
-    pub(crate) fn with<R>(&self, f: impl FnOnce() -> R) -> R {
-        let _guard = self.0.resources.lock();
-        f()
-    }
-}
-
-/// A [`Loan`] of the queue pair that `rdma_create_qp` made for an id, which also keeps it open.
-///
-/// Dropping this drains the queue pair, and sleeps.
-pub(crate) struct Attachment(Loan);
-
-impl Attachment {
+    /// Ends the loan. A managed queue pair closes, and [`Borrower::qp_ended`] follows. Sleeps.
+    ///
     /// # Safety
     ///
-    /// Must be called once for a `core` that was created with an id.
-    pub(super) unsafe fn new(core: &Arc<Core>) -> Self {
-        // INVARIANT: Creation added the count of `owners`.
-        Self(Loan(Core::add_handle(core)))
-    }
-
-    pub(crate) fn loan(&self) -> &Loan {
-        &self.0
-    }
-
-    /// Returns whether dropping `self` would wait for the current task.
-    pub(crate) fn in_callback(&self) -> bool {
-        self.0 .0.in_callback()
-    }
-
-    /// Returns once every buffer is back and the handler has been dropped. Sleeps.
-    pub(crate) fn drain(&self) {
-        self.0 .0.drain();
-    }
-}
-
-impl Drop for Attachment {
-    fn drop(&mut self) {
-        self.drain();
+    /// rdma_cm will not use the queue pair, or its number, for this id again.
+    pub(crate) unsafe fn end(&self) {
+        let mut setup = self.0.setup.lock();
+        setup.on_loan = false;
+        if self.is_managed() {
+            self.0.as_arc_borrow().close();
+        } else {
+            setup.borrower = None;
+        }
+        drop(setup);
+        self.0.wake();
     }
 }

@@ -1,18 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Queue pairs.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
-    lifecycle::{
-        Consumer,
-        Core,
-        Open,
-        Ticket, //
-    },
-    queue::{
+    mapping::{
         check_indirect,
-        Mapping,
-        WorkQueue, //
+        Mapping, //
+    },
+    qp_inner::{
+        Occupancy,
+        Open,
+        QpInner,
+        Requests,
+        Side, //
+    },
+    slots::{
+        Request,
+        RequestSlots, //
     },
     *, //
 };
@@ -21,8 +27,12 @@ use crate::{
     gid_cache::Gid,
     sys::{
         bindings,
-        owner::Tie, //
-    }, //
+        handle::{
+            Close,
+            Handle, //
+        },
+        unload::Consumer,
+    },
 };
 use core::{
     marker::PhantomData,
@@ -44,6 +54,10 @@ use kernel::{
 /// the order of posting. Each may post, close the queue pair or drop handles to it. The queue pair
 /// lets go of its handler when it has been drained, so a handler may hold the handles that keep it
 /// open as long as something calls `close`.
+///
+/// Buffers that a dead device keeps come back from the task that drains the queue pair, which for
+/// [`PollContext::Softirq`] turns softirqs off meanwhile. That task also drops the handler. Like
+/// ib_core's pollers it serves memory reclaim, and so must not flush an ordinary workqueue.
 pub trait Handler: Send + Sync + Sized + 'static {
     /// What is sent.
     type SendBuffer: SendBuffer;
@@ -68,31 +82,48 @@ pub trait Handler: Send + Sync + Sized + 'static {
 struct Queues<H: Handler> {
     handler: Arc<H>,
     #[pin]
-    sends: WorkQueue<H::SendBuffer>,
+    sends: RequestSlots<H::SendBuffer>,
     #[pin]
-    recvs: WorkQueue<H::RecvBuffer>,
+    recvs: RequestSlots<H::RecvBuffer>,
 }
 
-impl<H: Handler> Consumer for Queues<H> {
-    unsafe fn complete(&self, qp: &Arc<Core>, is_recv: bool, index: u32, completion: &Completion) {
-        // SAFETY: `qp` owns `self`.
-        let qp = unsafe { Qp::from_core(qp) };
-        if is_recv {
-            // SAFETY: The slot belongs to the completion of its request.
-            if let Some(buffer) = unsafe { self.recvs.remove(index) } {
-                self.handler.received(qp, buffer, completion);
+impl<H: Handler> Requests for Queues<H> {
+    unsafe fn complete(&self, qp: &Arc<QpInner>, side: Side, slot: u32, completion: Completion) {
+        // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
+        let qp = unsafe { Qp::from_inner(qp) };
+        match side {
+            Side::Send => {
+                // SAFETY: The caller vouches that the device is done with this slot.
+                if let Some(request) = unsafe { self.sends.take(slot) } {
+                    self.handler.sent(qp, request.into_buffer(), &completion);
+                }
             }
-        } else {
-            // SAFETY: The slot belongs to the completion of its request.
-            if let Some(buffer) = unsafe { self.sends.remove(index) } {
-                self.handler.sent(qp, buffer, completion);
+            Side::Recv => {
+                // SAFETY: The caller vouches that the device is done with this slot.
+                if let Some(request) = unsafe { self.recvs.take(slot) } {
+                    let completion = completion.within(request.mapping.len);
+                    self.handler
+                        .received(qp, request.into_buffer(), &completion);
+                }
             }
         }
     }
 
-    unsafe fn event(&self, qp: &Arc<Core>, event: QpEvent) {
-        // SAFETY: `qp` owns `self`.
-        self.handler.event(unsafe { Qp::from_core(qp) }, event);
+    unsafe fn event(&self, qp: &Arc<QpInner>, event: QpEvent) {
+        // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
+        self.handler.event(unsafe { Qp::from_inner(qp) }, event);
+    }
+
+    fn occupancy(&self, side: Side) -> Occupancy {
+        match side {
+            Side::Send => self.sends.occupancy(),
+            Side::Recv => self.recvs.occupancy(),
+        }
+    }
+
+    fn leak(&self) {
+        self.sends.leak();
+        self.recvs.leak();
     }
 }
 
@@ -104,10 +135,10 @@ impl<H: Handler> Consumer for Queues<H> {
 ///
 /// # Invariants
 ///
-/// The consumer of `core` is a `Queues<H>`. A `Qp` that is owned holds one of the core's handles.
+/// The requests of `inner` are a `Queues<H>`.
 #[repr(transparent)]
 pub struct Qp<H: Handler> {
-    core: Arc<Core>,
+    inner: Handle<QpInner>,
     _handler: PhantomData<fn(H) -> H>,
 }
 
@@ -116,44 +147,35 @@ impl<H: Handler> Qp<H> {
     ///
     /// Sleeps. [`QpInit`] lists the errors.
     pub fn new(qp_type: QpType, init: &QpInit<'_>, handler: Arc<H>) -> Result<Self> {
-        // SAFETY: There is no id.
-        unsafe { Self::create(None, qp_type, init, handler) }
+        Self::create(None, qp_type, init, handler)
     }
 
-    /// Creates the queue pair of `id` with `rdma_create_qp`. Sleeps.
-    ///
-    /// # Safety
-    ///
-    /// `id` must be bound to a device and have no queue pair. It must be destroyed before the
-    /// [`Attachment`] drops.
-    pub(crate) unsafe fn for_id(
-        id: *mut bindings::rdma_cm_id,
+    /// Creates the queue pair of an id with `rdma_create_qp`. It needs no handle to stay open, as
+    /// the end of the loan closes it. Sleeps.
+    pub(crate) fn for_id(
+        for_id: ForId,
         init: &QpInit<'_>,
         handler: Arc<H>,
-    ) -> Result<(Self, Attachment)> {
-        // SAFETY: The id is valid.
-        let qp_type = match unsafe { (*id).qp_type } {
+    ) -> Result<(Self, Loan)> {
+        // SAFETY: The id is valid by the invariants of `ForId`.
+        let qp_type = match unsafe { (*for_id.id).qp_type } {
             bindings::ib_qp_type_IB_QPT_RC => QpType::Rc,
             bindings::ib_qp_type_IB_QPT_UD => QpType::Ud,
             _ => return Err(EOPNOTSUPP),
         };
-        // SAFETY: By the safety requirements.
-        let this = unsafe { Self::create(Some(id), qp_type, init, handler) }?;
-        // SAFETY: The core was just created with an id.
-        let attachment = unsafe { Attachment::new(&this.core) };
-        Ok((this, attachment))
+        let this = Self::create(Some(for_id), qp_type, init, handler)?;
+        this.inner.keep_open();
+        let loan = Loan(Arc::clone(&this.inner));
+        Ok((this, loan))
     }
 
     /// Lends a queue pair of the consumer's own to an id. Fails with `EBUSY` the second time.
-    pub(crate) fn lend(&self) -> Result<Loan> {
-        Loan::new(&self.core)
+    pub(crate) fn lend(&self, borrower: Arc<dyn Borrower>) -> Result<Loan> {
+        Loan::new(&self.inner, borrower)
     }
 
-    /// # Safety
-    ///
-    /// `id` must be fit for [`Self::for_id`].
-    unsafe fn create(
-        id: Option<*mut bindings::rdma_cm_id>,
+    fn create(
+        for_id: Option<ForId>,
         qp_type: QpType,
         init: &QpInit<'_>,
         handler: Arc<H>,
@@ -163,63 +185,61 @@ impl<H: Handler> Qp<H> {
         let queues: Arc<Queues<H>> = Arc::pin_init(
             try_pin_init!(Queues {
                 handler,
-                sends <- WorkQueue::new(init.send_depth),
-                recvs <- WorkQueue::new(init.recv_depth),
+                sends <- RequestSlots::new(init.send_depth),
+                recvs <- RequestSlots::new(init.recv_depth),
             }),
             GFP_KERNEL,
         )?;
-        // INVARIANT: The core is made with these queues and one handle.
+        // INVARIANT: The queue pair is made with these queues.
         Ok(Self {
-            // SAFETY: By the safety requirements.
-            core: unsafe { Core::create(id, qp_type, init, queues, Tie::new::<H>) }?,
+            inner: QpInner::create(for_id, qp_type, init, queues, Consumer::of::<H>())?,
             _handler: PhantomData,
         })
     }
 
     /// # Safety
     ///
-    /// The consumer of `core` must be a `Queues<H>`.
-    unsafe fn from_core(core: &Arc<Core>) -> &Self {
-        // SAFETY: `Self` is transparent, and a borrowed `Qp` needs no handle.
-        unsafe { &*ptr::from_ref(core).cast() }
+    /// The requests of `inner` are a `Queues<H>`.
+    unsafe fn from_inner(inner: &Arc<QpInner>) -> &Self {
+        // SAFETY: `Self` and `Handle` are transparent, and a borrowed handle is never dropped.
+        unsafe { &*ptr::from_ref(inner).cast() }
     }
 
     fn enter(&self) -> Result<(Open<'_>, &Queues<H>)> {
-        let open = self.core.enter()?;
-        // SAFETY: The consumer is a `Queues<H>` by the type invariants.
-        let queues = unsafe { &*ptr::from_ref(open.consumer).cast() };
+        let open = self.inner.enter()?;
+        // SAFETY: The requests are a `Queues<H>` by the type invariants.
+        let queues = unsafe { &*ptr::from_ref(open.requests).cast() };
         Ok((open, queues))
     }
 
     /// Posts a receive, as `ib_post_recv` does. [`Handler::received`] gets the buffer back.
     ///
-    /// Fails with `ENOBUFS` if the queue is full, with `EFAULT` if the buffer is unfit for DMA, or
-    /// with the driver's error, as before [`QpState::Init`].
-    pub fn post_recv(&self, buffer: H::RecvBuffer) -> Result<(), PostError<H::RecvBuffer>> {
-        let (open, queues) = match self.enter() {
-            Ok(entered) => entered,
+    /// Fails with `ENOBUFS` if the queue is full, with `EFAULT` if the buffer is unfit for DMA, with
+    /// `EINVAL` before [`QpState::Init`], or with the driver's error.
+    pub fn post_recv(&self, mut buffer: H::RecvBuffer) -> Result<(), PostError<H::RecvBuffer>> {
+        let mapped = self.enter().and_then(|(open, queues)| {
+            let bytes = ptr::from_mut(buffer.bytes_mut());
+            check_indirect(&buffer, bytes)?;
+            let direction = bindings::dma_data_direction::DMA_FROM_DEVICE;
+            // SAFETY: The bytes are not in the buffer itself, and nothing uses or drops that until
+            // its `Request` has dropped the mapping. The queue pair keeps the device as long.
+            let mapping = unsafe { Mapping::new(open.device.as_ptr(), bytes, direction) }?;
+            Ok((open, queues, mapping))
+        });
+        let (open, queues, mapping) = match mapped {
+            Ok(mapped) => mapped,
             Err(error) => return Err(PostError { error, buffer }),
         };
-        let post = |request: *mut queue::Request<H::RecvBuffer>| {
-            // SAFETY: The request is ours until it is posted.
-            let request = unsafe { &mut *request };
-            let buffer = (&raw const request.buffer).cast::<H::RecvBuffer>();
-            let bytes = ptr::from_mut(request.buffer.bytes_mut());
-            check_indirect(buffer, bytes)?;
-            let direction = bindings::dma_data_direction::DMA_FROM_DEVICE;
-            // SAFETY: The buffer is neither moved nor used until the request leaves its slot,
-            // which unmaps it, so the exclusive borrow of its bytes lasts that long.
-            let mapping = unsafe { Mapping::new(open.device.as_ptr(), bytes, direction) }?;
-            let sge = open.sge(request.mapping.insert(mapping));
-            // SAFETY: The ticket and the mapping stay in the slot until the completion.
-            unsafe { open.post_recv(&raw mut request.ticket, sge) }
+        let sge = open.sge(&mapping);
+        let request = Request {
+            mapping,
+            _ah: None,
+            buffer,
         };
-        // SAFETY: `post` succeeds exactly if its last step hands the request over.
-        unsafe {
-            queues
-                .recvs
-                .insert(Ticket::new(&self.core, true), buffer, post)
-        }
+        queues.recvs.post(request, |slot| {
+            // SAFETY: The mapping is for this device, and `post` keeps the request in that slot.
+            unsafe { open.post_recv(slot, sge) }
+        })
     }
 
     /// Posts a buffer or a [`SendRequest`], as `ib_post_send` does. [`Handler::sent`] gets the
@@ -233,36 +253,35 @@ impl<H: Handler> Qp<H> {
         request: impl Into<SendRequest<H::SendBuffer>>,
     ) -> Result<(), PostError<H::SendBuffer>> {
         let SendRequest { buffer, options } = request.into();
-        let (open, queues) = match self.enter() {
-            Ok(entered) => entered,
-            Err(error) => return Err(PostError { error, buffer }),
-        };
-        let post = |request: *mut queue::Request<H::SendBuffer>| {
-            // SAFETY: The request is ours until it is posted.
-            let request = unsafe { &mut *request };
-            let mut bytes = request.buffer.bytes();
+        let mapped = self.enter().and_then(|(open, queues)| {
+            let mut bytes = buffer.bytes();
             if let Some(range) = options.range.clone() {
                 bytes = bytes.get(range).ok_or(EINVAL)?;
             }
             let bytes = ptr::from_ref(bytes).cast_mut();
-            check_indirect(&raw const request.buffer, bytes)?;
+            check_indirect(&buffer, bytes)?;
             let direction = bindings::dma_data_direction::DMA_TO_DEVICE;
-            // SAFETY: The buffer is neither moved nor used until the request leaves its slot,
-            // which unmaps it, so the borrow of its bytes lasts that long. The device only reads.
+            // SAFETY: The bytes are not in the buffer itself, and nothing uses or drops that until
+            // its `Request` has dropped the mapping. The queue pair keeps the device as long, and
+            // the device only reads.
             let mapping = unsafe { Mapping::new(open.device.as_ptr(), bytes, direction) }?;
-            let sge = open.sge(request.mapping.insert(mapping));
-            request.ah = options.destination.as_ref().map(|to| to.ah.clone());
-            let ticket = &raw mut request.ticket;
-            // SAFETY: The ticket, the mapping and the address handle stay in the slot until the
-            // completion.
-            unsafe { open.post_send(ticket, sge, self.core.qp_type, &options) }
+            Ok((open, queues, mapping))
+        });
+        let (open, queues, mapping) = match mapped {
+            Ok(mapped) => mapped,
+            Err(error) => return Err(PostError { error, buffer }),
         };
-        // SAFETY: `post` succeeds exactly if its last step hands the request over.
-        unsafe {
-            queues
-                .sends
-                .insert(Ticket::new(&self.core, false), buffer, post)
-        }
+        let sge = open.sge(&mapping);
+        let _ah = options.destination.as_ref().map(|to| to.ah.clone());
+        let request = Request {
+            mapping,
+            _ah,
+            buffer,
+        };
+        // SAFETY: The mapping is for this device, and `post` keeps the request in that slot.
+        queues.sends.post(request, |slot| unsafe {
+            open.post_send(slot, sge, &options)
+        })
     }
 
     /// Changes the state and attributes, as `ib_modify_qp` does.
@@ -270,21 +289,24 @@ impl<H: Handler> Qp<H> {
     /// Sleeps. Fails with `EINVAL` for a value out of range, an address of another device, a move
     /// to [`QpState::Reset`], on iWARP to [`QpState::Sqd`] or [`QpState::Sqe`], or a transition
     /// that the driver refuses. The address of a queue pair that the connection manager made cannot
-    /// be set either.
+    /// be set either. An address whose source is gone is `ESTALE`.
     pub fn modify(&self, attr: &QpAttr) -> Result {
-        self.core.change(|open, _| {
+        self.inner.change(|open, _| {
             // ib_core swaps the source GID without a lock, and rdma_cm may be doing so too.
-            if self.core.managed && attr.has_address() {
+            if self.inner.managed && attr.has_address() {
                 return Err(EINVAL);
             }
             let (mut raw, mask) = attr.lend_to(open.device)?;
             // From these, siw may never give its sends back.
             let halts = [QpState::Sqd, QpState::Sqe].contains(&QpState::from_raw(raw.qp_state));
-            if halts && open.is_iwarp() {
+            if halts && open.device.is_iwarp() {
                 return Err(EINVAL);
             }
-            // SAFETY: The queue pair is open, and `attr` keeps the checked attributes referenced.
-            to_result(unsafe { bindings::ib_modify_qp(open.raw, &mut raw, mask) })
+            // SAFETY: The queue pair is valid by the invariants of `Open`, and `attr` keeps the
+            // checked attributes referenced.
+            to_result(unsafe { bindings::ib_modify_qp(open.raw, &mut raw, mask) })?;
+            self.inner.started.store(true, Relaxed);
+            Ok(())
         })
     }
 
@@ -293,8 +315,9 @@ impl<H: Handler> Qp<H> {
         let mut attr = bindings::ib_qp_attr::default();
         let mut init = bindings::ib_qp_init_attr::default();
         let mask = bindings::ib_qp_attr_mask_IB_QP_STATE as c_int;
-        self.core.change(|open, _| {
-            // SAFETY: The queue pair is open and both structures are writable.
+        self.inner.change(|open, _| {
+            // SAFETY: The queue pair is valid by the invariants of `Open`, and both structures
+            // are writable.
             to_result(unsafe { bindings::ib_query_qp(open.raw, &mut attr, mask, &mut init) })
         })?;
         Ok(QpState::from_raw(attr.qp_state))
@@ -306,14 +329,9 @@ impl<H: Handler> Qp<H> {
     /// Sleeps. Fails with `EEXIST` if it already does, and with `EINVAL` if this is no UD queue
     /// pair or no multicast address.
     pub fn attach_multicast(&self, gid: &Gid, lid: u16) -> Result {
-        self.core.change(|open, groups| {
-            if groups.iter().any(|group| group.0 == *gid) {
-                return Err(EEXIST);
-            }
-            groups.reserve(1, GFP_KERNEL)?;
-            // SAFETY: The queue pair is open, and the call checks its arguments.
-            to_result(unsafe { bindings::ib_attach_mcast(open.raw, &mut gid.to_raw(), lid) })?;
-            Ok(groups.push_within_capacity((*gid, lid))?)
+        self.inner.change(|open, groups| {
+            // SAFETY: The queue pair is valid by the invariants of `Open`, and these are its groups.
+            unsafe { groups.attach(open.raw, gid, lid) }
         })
     }
 
@@ -321,12 +339,9 @@ impl<H: Handler> Qp<H> {
     ///
     /// Sleeps. Fails with `ENOENT` if the queue pair is not attached to it.
     pub fn detach_multicast(&self, gid: &Gid) -> Result {
-        self.core.change(|open, groups| {
-            let &(_, lid) = groups.iter().find(|group| group.0 == *gid).ok_or(ENOENT)?;
-            // SAFETY: The queue pair is open and attached to the group.
-            to_result(unsafe { bindings::ib_detach_mcast(open.raw, &mut gid.to_raw(), lid) })?;
-            groups.retain(|group| group.0 != *gid);
-            Ok(())
+        self.inner.change(|open, groups| {
+            // SAFETY: The queue pair is valid by the invariants of `Open`, and these are its groups.
+            unsafe { groups.detach(open.raw, gid) }
         })
     }
 
@@ -335,73 +350,83 @@ impl<H: Handler> Qp<H> {
     /// Never sleeps, and may be called again. Posted buffers come back to the handler, as
     /// [`Status::Flushed`] unless they complete first. Then the handler is dropped.
     ///
-    /// To end a connection, close its id: an idle queue pair stays connected until then.
+    /// A device that has not given the buffers up after three seconds loses them with the queue
+    /// pair's destruction, which also closes its id. To end a connection, close that id: an idle
+    /// queue pair stays connected until then.
     pub fn close(&self) {
-        Core::close(&self.core);
+        self.inner.as_arc_borrow().close();
     }
 
     /// Closes the queue pair, and waits until its buffers are back and its handler is dropped.
     ///
     /// Sleeps. Fails with `EDEADLK` when called from a handler on one of the queue pair's
-    /// completion queues, which it would wait for. It cannot tell that within [`Cq::poll`].
+    /// completion queues, which it would wait for, and from the handler of its id if an iWARP
+    /// device keeps its buffers.
     pub fn wait_closed(&self) -> Result {
         might_sleep();
-        if self.core.in_callback() {
-            self.close();
-            return Err(EDEADLK);
-        }
-        self.core.drain();
-        Ok(())
+        self.inner.close_and_wait()
     }
 
     /// Returns `qp_num`.
     pub fn num(&self) -> u32 {
-        self.core.num.load(Relaxed)
+        self.inner.num.load(Relaxed)
     }
 
     /// Returns `qp_type`.
     pub fn qp_type(&self) -> QpType {
-        self.core.qp_type
+        self.inner.qp_type
     }
 
     /// Returns the device, `qp->device`.
     pub fn device(&self) -> Result<DeviceRef> {
-        self.core.enter()?.device.try_get()
+        self.inner.enter()?.device.try_get()
     }
 
     /// Returns the port that the queue pair was last moved to, `qp->port`.
     pub fn port(&self) -> Result<u32> {
-        let open = self.core.enter()?;
-        // SAFETY: The queue pair is open.
+        let open = self.inner.enter()?;
+        // SAFETY: The queue pair is valid by the invariants of `Open`.
         let port = unsafe { &raw mut (*open.raw).port };
         // SAFETY: The field is valid and aligned, and ib_core changes it with a single store.
         Ok(unsafe { kernel::sync::atomic::atomic_load(port, Relaxed) })
     }
 
+    /// Returns the handler, as `qp->qp_context` would. The reference keeps it past the close.
+    pub fn handler(&self) -> Result<Arc<H>> {
+        Ok(self.enter()?.1.handler.clone())
+    }
+
+    /// Calls `f` with the `struct ib_qp`, which is neither drained nor destroyed meanwhile.
+    ///
+    /// So `f` must not wait without a bound for a completion. Nor may it call `wait_closed` of the
+    /// queue pair or its id: that is not detected, and never returns.
+    ///
+    /// Requests that C posts need their own `ib_cqe`, and count against the depths. The drain
+    /// flushes them too, but does not wait for C's sends on a UD queue pair, and a dead device may
+    /// lose their completions. C must not reset the queue pair.
+    pub fn with_raw<R>(&self, f: impl FnOnce(*mut c_void) -> R) -> Result<R> {
+        let _undrained = self.inner.undrained.enter()?;
+        Ok(f(self.inner.enter()?.share_with_c()))
+    }
+
     /// Returns the `struct ib_qp`, or null once it is closed.
     ///
-    /// The pointer is valid until the queue pair is closed and no callback of its handler runs.
-    /// Requests that C posts need their own `ib_cqe`, count against the depths, and must have
-    /// completed by then. C must not reset the queue pair.
+    /// The pointer is valid until the queue pair is closed and no callback of its handler runs, and
+    /// nothing may be posted to it after the close. That can come at any time, so prefer
+    /// [`Self::with_raw`], whose rules apply.
     pub fn as_raw(&self) -> *mut c_void {
-        self.core
+        self.inner
             .enter()
-            .map_or(ptr::null_mut(), |open| open.raw.cast())
+            .map_or(ptr::null_mut(), |open| open.share_with_c())
     }
 }
 
 impl<H: Handler> Clone for Qp<H> {
     fn clone(&self) -> Self {
-        // INVARIANT: The core is the same, and the clone has a handle of its own.
+        // INVARIANT: It is the same queue pair.
         Self {
-            core: Core::add_handle(&self.core),
+            inner: self.inner.clone(),
             _handler: PhantomData,
         }
-    }
-}
-
-impl<H: Handler> Drop for Qp<H> {
-    fn drop(&mut self) {
-        Core::drop_handle(&self.core);
     }
 }

@@ -30,21 +30,6 @@ c_enum! {
     }
 }
 
-impl QpState {
-    pub(crate) fn to_raw(self) -> u32 {
-        match self {
-            Self::Reset => bindings::ib_qp_state_IB_QPS_RESET,
-            Self::Init => bindings::ib_qp_state_IB_QPS_INIT,
-            Self::Rtr => bindings::ib_qp_state_IB_QPS_RTR,
-            Self::Rts => bindings::ib_qp_state_IB_QPS_RTS,
-            Self::Sqd => bindings::ib_qp_state_IB_QPS_SQD,
-            Self::Sqe => bindings::ib_qp_state_IB_QPS_SQE,
-            Self::Error => bindings::ib_qp_state_IB_QPS_ERR,
-            Self::Other(raw) => raw,
-        }
-    }
-}
-
 const AV: u32 = bindings::ib_qp_attr_mask_IB_QP_AV;
 const ALT_PATH: u32 = bindings::ib_qp_attr_mask_IB_QP_ALT_PATH;
 const PORT: u32 = bindings::ib_qp_attr_mask_IB_QP_PORT;

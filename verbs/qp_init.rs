@@ -32,8 +32,9 @@ impl QpType {
 /// The resources of a new queue pair, as `struct ib_qp_init_attr`.
 ///
 /// Creating the queue pair fails with `EINVAL` if a number is 0 or beyond the device's [`Limits`]
-/// or if the objects are of different devices, and with `ENOSPC` if a completion queue has fewer
-/// entries left than the depth. The methods work in any context.
+/// or if the objects or the port are of different devices, with `ENOSPC` if a completion queue has
+/// fewer entries left than the depth, and with `ESHUTDOWN` once the exit function of the caller's
+/// module has returned. The methods work in any context.
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct QpInit<'a> {
@@ -44,6 +45,7 @@ pub struct QpInit<'a> {
     pub(super) recv_depth: u32,
     send_sges: u32,
     recv_sges: u32,
+    port: u32,
 }
 
 impl<'a> QpInit<'a> {
@@ -57,6 +59,7 @@ impl<'a> QpInit<'a> {
             recv_depth: 1,
             send_sges: 1,
             recv_sges: 1,
+            port: *pd.device().ports().start(),
         }
     }
 
@@ -89,8 +92,15 @@ impl<'a> QpInit<'a> {
         Self { recv_sges, ..self }
     }
 
+    /// Sets `port_num`, which some drivers need at creation. The default is the device's first
+    /// port, and the connection manager uses that of its id.
+    pub fn port(self, port: u32) -> Self {
+        Self { port, ..self }
+    }
+
     pub(super) fn check(&self) -> Result {
         let device = self.pd.device();
+        device.transport(self.port)?;
         let limits = Limits::of(device);
         let fits = [
             (self.send_depth, limits.max_qp_wr),
@@ -109,12 +119,15 @@ impl<'a> QpInit<'a> {
     }
 
     pub(super) fn to_raw(self, qp_type: QpType) -> bindings::ib_qp_init_attr {
+        let most = Limits::of(self.pd.device()).max_qp_wr;
+        let with_marker = |depth: u32| depth.saturating_add(1).min(most);
         bindings::ib_qp_init_attr {
+            port_num: self.port,
             send_cq: self.send_cq.as_ptr(),
             recv_cq: self.recv_cq.as_ptr(),
             cap: bindings::ib_qp_cap {
-                max_send_wr: self.send_depth,
-                max_recv_wr: self.recv_depth,
+                max_send_wr: with_marker(self.send_depth),
+                max_recv_wr: with_marker(self.recv_depth),
                 max_send_sge: self.send_sges,
                 max_recv_sge: self.recv_sges,
                 ..Default::default()

@@ -33,6 +33,26 @@ struct work_struct *rdma_rs_helper_ib_cq_work(struct ib_cq *cq)
 	return &cq->work;
 }
 
+struct irq_poll *rdma_rs_helper_ib_cq_irq_poll(struct ib_cq *cq)
+{
+	return &cq->iop;
+}
+
+bool rdma_rs_helper_ib_cq_queue_work(struct ib_cq *cq)
+{
+	return queue_work(cq->comp_wq, &cq->work);
+}
+
+void rdma_rs_helper_softirqs_off(void)
+{
+	local_bh_disable();
+}
+
+void rdma_rs_helper_softirqs_on(void)
+{
+	local_bh_enable();
+}
+
 int rdma_rs_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 {
 	return ib_post_send(qp, wr, NULL);

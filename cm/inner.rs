@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all handles of an id share.
+//!
+//! rdma_cm's upcall only writes to the id's mailbox. One work item then runs the consumer's handler,
+//! and another destroys the id. So no consumer code runs under rdma_cm's handler mutex or on its
+//! ordered workqueues, and the calls that deadlock there need no second form.
+//!
+//! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
+
+use kernel::{
+    new_condvar,
+    new_mutex,
+    new_spinlock_irq,
+    new_work, //
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Release, //
+        },
+        Arc,
+        ArcBorrow,
+        Completion,
+        CondVar,
+        Mutex,
+        SpinLockIrq, //
+    },
+    workqueue::{
+        impl_has_work,
+        Work, //
+    },
+};
+
+use super::{
+    mailbox::{
+        self,
+        Room, //
+    },
+    reason::CloseReason,
+    state::{
+        Actions,
+        Input,
+        Phase,
+        Worker, //
+    },
+};
+use crate::sys::{
+    bindings,
+    handle::{
+        Close,
+        Counted,
+        Handle, //
+    },
+    unload::{
+        Consumer,
+        UnloadHook, //
+    },
+    work::{
+        Purpose,
+        Seat, //
+    },
+};
+
+/// A handle that keeps an id open.
+pub(super) type Owner = Handle<IdInner>;
+pub(super) type Letter = mailbox::Letter<Owner>;
+pub(super) type Mailbox = mailbox::Mailbox<Owner, KBox<dyn Handler>>;
+
+/// The consumer's code for an id.
+pub(super) trait Handler: Send {
+    fn deliver(&mut self, id: &Arc<IdInner>, letter: Letter);
+}
+
+/// The numbers of the two work items.
+pub(super) const DISPATCH: u64 = 0;
+pub(super) const TEARDOWN: u64 = 1;
+
+/// One `struct rdma_cm_id` and all that hangs on it.
+///
+/// # Invariants
+///
+/// - `raw` is null or a valid id whose context is this object. It is cleared with `calls` locked,
+///   before the id is destroyed.
+/// - From the end of [`IdInner::adopt`] until the id is destroyed, a hook keeps this object alive.
+#[pin_data]
+pub(super) struct IdInner {
+    pub(super) raw: Atomic<*mut bindings::rdma_cm_id>,
+    /// The module whose name the id shows. Requests inherit both from their listener.
+    pub(super) creator: Consumer,
+    handles: Atomic<usize>,
+    /// Serialises our calls into rdma_cm, as rdma_cm expects of the owner of an id.
+    #[pin]
+    pub(super) calls: Mutex<()>,
+    #[pin]
+    pub(super) mailbox: SpinLockIrq<Mailbox>,
+    #[pin]
+    pub(super) changed: CondVar,
+    /// Completes when the handler has been dropped.
+    #[pin]
+    pub(super) ended: Completion,
+    #[pin]
+    pub(super) dispatch: Work<Self, DISPATCH>,
+    #[pin]
+    teardown: Work<Self, TEARDOWN>,
+    dispatch_seat: Seat,
+    teardown_seat: Seat,
+}
+
+impl_has_work! {
+    impl HasWork<Self, DISPATCH> for IdInner { self.dispatch }
+    impl HasWork<Self, TEARDOWN> for IdInner { self.teardown }
+}
+
+impl Close for IdInner {
+    fn close(self: ArcBorrow<'_, Self>) {
+        Arc::from(self).update(Mailbox::close);
+    }
+}
+
+impl Counted for IdInner {
+    fn handles(&self) -> &Atomic<usize> {
+        &self.handles
+    }
+}
+
+impl IdInner {
+    /// Takes over `id`, unless this fails. A request comes with its `room`. Sleeps.
+    ///
+    /// # Safety
+    ///
+    /// `id` is valid, has our upcall as its handler, and gets no event during the call. Its name
+    /// lasts while `creator` is loaded. After a failure it gets no event, and the caller destroys it.
+    #[inline(never)]
+    pub(super) unsafe fn adopt(
+        id: *mut bindings::rdma_cm_id,
+        creator: Consumer,
+        room: Option<Room>,
+    ) -> Result<Owner> {
+        let this: Arc<Self> = Arc::pin_init(
+            try_pin_init!(Self {
+                raw: Atomic::new(core::ptr::null_mut()),
+                creator,
+                handles: Atomic::new(0),
+                calls <- new_mutex!((), "Id::calls"),
+                mailbox <- new_spinlock_irq!(Mailbox::new(room), "Id::mailbox"),
+                changed <- new_condvar!(),
+                ended <- Completion::new(),
+                dispatch <- new_work!("Id::dispatch"),
+                teardown <- new_work!("Id::teardown"),
+                dispatch_seat: Seat::take(Purpose::Handlers)?,
+                teardown_seat: Seat::take(Purpose::Teardown)?,
+            }),
+            GFP_KERNEL,
+        )?;
+        // SAFETY: The caller vouches for the id, and only its handler reads the context.
+        unsafe { (*id).context = Arc::as_ptr(&this).cast_mut().cast() };
+        // INVARIANT: The context was just set, and without the hook `this` goes no further.
+        this.raw.store(id, Release);
+        // Once the hook exists the id can be closed, so nothing may fail after it.
+        this.hook(creator)?;
+        Ok(Handle::new(this))
+    }
+
+    /// Has the id closed if `consumer` unloads, which then waits for the end of the id. Sleeps.
+    #[inline(never)]
+    pub(super) fn hook(self: &Arc<Self>, consumer: Consumer) -> Result {
+        let mut hook = Some(UnloadHook::new(consumer, self.clone())?);
+        self.mailbox.lock().add_hook(&mut hook);
+        Ok(())
+    }
+
+    /// Changes the mailbox and carries out the actions. Returns whether the input came in time.
+    ///
+    /// Any context.
+    pub(super) fn update(self: &Arc<Self>, change: impl FnOnce(&mut Mailbox) -> Actions) -> bool {
+        let actions = change(&mut self.mailbox.lock());
+        self.changed.notify_all();
+        // Either fails only if a run is pending.
+        let _ = match actions.wake {
+            Some(Worker::Dispatch) => self
+                .dispatch_seat
+                .queue()
+                .enqueue::<_, DISPATCH>(self.clone()),
+            Some(Worker::Teardown) => self
+                .teardown_seat
+                .queue()
+                .enqueue::<_, TEARDOWN>(self.clone()),
+            None => Ok(()),
+        };
+        actions.keep
+    }
+
+    pub(super) fn step(self: &Arc<Self>, input: Input) -> bool {
+        self.update(|mailbox| mailbox.step(input))
+    }
+
+    pub(super) fn is_closing(&self) -> bool {
+        self.mailbox.lock().phase() != Phase::Open
+    }
+
+    /// Starts teardown for `reason`, unless it has another already. Returns the one that counts.
+    pub(super) fn fail(self: &Arc<Self>, reason: CloseReason) -> CloseReason {
+        self.update(|mailbox| mailbox.fail(reason));
+        self.reason()
+    }
+
+    /// Returns why the id is closing, given that it is.
+    ///
+    /// After a flush this sleeps until the cause is known, for which `calls` must be free.
+    pub(super) fn reason(&self) -> CloseReason {
+        let mut mailbox = self.mailbox.lock();
+        while mailbox.phase() == Phase::Flushed {
+            self.changed.wait(&mut mailbox);
+        }
+        mailbox.reason().unwrap_or(CloseReason::Local)
+    }
+}

@@ -1,0 +1,400 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The changing state of an id, and the events that its handler has yet to see.
+//!
+//! The mailbox is locked with interrupts off. So it hands back whatever must not be dropped there:
+//! handlers, hooks and other ids.
+
+use core::mem::take;
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+    },
+    time::Msecs,
+};
+
+use super::{
+    data::PrivateData,
+    params::{
+        PeerParams,
+        Reply, //
+    },
+    reason::CloseReason,
+    removal::{
+        Remover,
+        RouteQuery, //
+    },
+    state::{
+        Actions,
+        Input,
+        Phase,
+        Stage,
+        State, //
+    },
+    wire::Wire,
+};
+use crate::{
+    sys::unload::UnloadHook,
+    verbs::Loan, //
+};
+
+/// A request to a listener, whose own id is an `I`.
+pub(super) struct Pending<I> {
+    pub(super) id: I,
+    pub(super) params: PeerParams,
+    pub(super) data: PrivateData,
+}
+
+/// An event for a handler.
+pub(super) enum Letter<I> {
+    Routed,
+    Request(Pending<I>),
+    Response(Reply),
+    Established(Reply),
+    AddrChange,
+    Unreachable,
+    Closing(CloseReason),
+}
+
+/// One place in a listener's backlog, which dropping gives back.
+pub(super) struct Room(Arc<Atomic<u32>>);
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.0.add(1, Relaxed);
+    }
+}
+
+/// The requests of a listener. Dropping it may sleep.
+pub(super) struct Backlog<I> {
+    /// How many more may be pending.
+    room: Arc<Atomic<u32>>,
+    /// Those that the handler has not seen. The capacity never changes.
+    undelivered: KVVec<Pending<I>>,
+}
+
+impl<I> Backlog<I> {
+    pub(super) fn new(size: u32) -> Result<Self> {
+        Ok(Self {
+            room: Arc::new(Atomic::new(size), GFP_KERNEL)?,
+            undelivered: KVVec::with_capacity(size as usize, GFP_KERNEL)?,
+        })
+    }
+}
+
+/// The QP of an id.
+#[derive(Clone)]
+pub(super) struct QueuePair {
+    pub(super) num: u32,
+    /// It is an RC QP.
+    pub(super) connected: bool,
+    /// There is none for the caller's own UD QP, of which only the number goes to the peer.
+    pub(super) loan: Option<Loan>,
+}
+
+/// What a handler is for.
+pub(super) enum Role<I> {
+    /// It is called once, for the route or the close.
+    Resolve,
+    Listen(Backlog<I>),
+    Connection,
+}
+
+/// The hooks of an id: of its creator, of the callback for its route and of its handler.
+pub(super) type Hooks = [Option<UnloadHook>; 3];
+
+/// The mailbox of an id whose handler is an `H`. Each kind of event has a fixed place, so a peer
+/// cannot make it grow.
+pub(super) struct Mailbox<I, H> {
+    state: State,
+    /// Set exactly from [`Phase::Closing`] on.
+    reason: Option<CloseReason>,
+    /// The protocol of the handshake, once there is one.
+    wire: Option<Wire>,
+    /// If set, a resolved address starts route resolution with this timeout.
+    route_timeout: Option<Msecs>,
+    /// Until teardown takes it, it changes only under rdma_cm's handler mutex.
+    route_query: RouteQuery,
+    qp: Option<QueuePair>,
+    /// Absent before the id has one, and while it runs.
+    handler: Option<H>,
+    role: Role<I>,
+    hooks: Hooks,
+    /// For a pending request: its place at the listener.
+    room: Option<Room>,
+
+    response: Option<Reply>,
+    established: Option<Reply>,
+    /// `established` is for a waiting caller, not for the handler.
+    awaited: bool,
+    addr_change: bool,
+    unreachable: bool,
+}
+
+impl<I, H> Mailbox<I, H> {
+    /// An id that takes `room` is a request, and so has a route.
+    pub(super) fn new(room: Option<Room>) -> Self {
+        let stage = if room.is_some() {
+            Stage::Routed
+        } else {
+            Stage::New
+        };
+        Self {
+            state: State {
+                stage,
+                ..State::default()
+            },
+            reason: None,
+            wire: None,
+            route_timeout: None,
+            route_query: RouteQuery::None,
+            qp: None,
+            handler: None,
+            role: Role::Connection,
+            hooks: Hooks::default(),
+            room,
+            response: None,
+            established: None,
+            awaited: false,
+            addr_change: false,
+            unreachable: false,
+        }
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        self.state.stage
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        self.state.phase
+    }
+
+    /// Returns why the id is closing, once that is decided.
+    pub(super) fn reason(&self) -> Option<CloseReason> {
+        self.reason.clone()
+    }
+
+    pub(super) fn wire(&self) -> Option<Wire> {
+        self.wire
+    }
+
+    pub(super) fn qp(&self) -> Option<&QueuePair> {
+        self.qp.as_ref()
+    }
+
+    pub(super) fn loan(&self) -> Option<&Loan> {
+        self.qp()?.loan.as_ref()
+    }
+
+    pub(super) fn route_timeout(&self) -> Option<Msecs> {
+        self.route_timeout
+    }
+
+    pub(super) fn set_route_timeout(&mut self, timeout: Msecs) {
+        self.route_timeout = Some(timeout);
+    }
+
+    /// Feeds the state machine. If that closes the id, it is for `reason`.
+    fn step_for(&mut self, input: Input, reason: CloseReason) -> Actions {
+        let actions;
+        (self.state, actions) = self.state.next(input);
+        if self.state.phase == Phase::Closing && self.reason.is_none() {
+            self.reason = Some(reason);
+        }
+        actions
+    }
+
+    pub(super) fn step(&mut self, input: Input) -> Actions {
+        self.step_for(input, CloseReason::Local)
+    }
+
+    /// As [`Self::step`], and calls `keep` unless it is too late.
+    fn step_with(&mut self, input: Input, keep: impl FnOnce(&mut Self)) -> Actions {
+        let actions = self.step(input);
+        if actions.keep {
+            keep(self);
+        }
+        actions
+    }
+
+    pub(super) fn close(&mut self) -> Actions {
+        let flushed = self.loan().is_some_and(Loan::has_failed);
+        self.step(Input::Close { flushed })
+    }
+
+    pub(super) fn fail(&mut self, reason: CloseReason) -> Actions {
+        self.step_for(Input::Fail, reason)
+    }
+
+    pub(super) fn begin_handshake(&mut self, wire: Option<Wire>) -> Actions {
+        self.wire = wire;
+        self.step(Input::Reached(Stage::Handshake))
+    }
+
+    pub(super) fn post_response(&mut self, reply: Reply) -> Actions {
+        self.step_with(Input::News, |this| this.response = Some(reply))
+    }
+
+    pub(super) fn post_established(&mut self, reply: Reply) -> Actions {
+        let input = Input::Reached(Stage::Established);
+        self.step_with(input, |this| this.established = Some(reply))
+    }
+
+    pub(super) fn post_addr_change(&mut self) -> Actions {
+        self.step_with(Input::News, |this| this.addr_change = true)
+    }
+
+    pub(super) fn post_unreachable(&mut self) -> Actions {
+        let actions = self.step_for(Input::Unreachable, CloseReason::Unreachable);
+        self.unreachable |= actions.keep;
+        actions
+    }
+
+    /// Takes the request out of `pending`, unless the queue is full of ones whose peers have left.
+    pub(super) fn post_request(&mut self, pending: &mut Option<Pending<I>>) -> Actions {
+        self.step_with(Input::News, |this| {
+            if let (Role::Listen(backlog), Some(request)) = (&mut this.role, pending.take()) {
+                *pending = backlog
+                    .undelivered
+                    .push_within_capacity(request)
+                    .err()
+                    .map(|it| it.0);
+            }
+        })
+    }
+
+    /// Returns a place in a listener's backlog, if one is free.
+    pub(super) fn take_room(&mut self) -> Option<Room> {
+        let Role::Listen(Backlog { room, .. }) = &self.role else {
+            return None;
+        };
+        // Only this function, under the lock, lowers the count.
+        (room.load(Relaxed) > 0).then(|| {
+            room.fetch_sub(1, Relaxed);
+            Room(room.clone())
+        })
+    }
+
+    pub(super) fn is_querying(&self) -> bool {
+        matches!(self.route_query, RouteQuery::Out)
+    }
+
+    pub(super) fn begin_query(&mut self) {
+        self.route_query = RouteQuery::Out;
+    }
+
+    pub(super) fn end_query(&mut self) -> RouteQuery {
+        take(&mut self.route_query)
+    }
+
+    /// Notes that the current task has reported the removal of the device.
+    pub(super) fn note_removal(&mut self) {
+        if self.is_querying() {
+            self.route_query = RouteQuery::Cancelling(Remover::current());
+        }
+    }
+
+    pub(super) fn leave_backlog(&mut self) {
+        self.room = None;
+    }
+
+    pub(super) fn set_qp(&mut self, qp: QueuePair) -> Actions {
+        let made = self
+            .qp
+            .insert(qp)
+            .loan
+            .as_ref()
+            .is_some_and(Loan::is_managed);
+        if made {
+            self.step(Input::QpMade)
+        } else {
+            Actions::default()
+        }
+    }
+
+    /// Takes the hook out of `hook`, unless the id has ended.
+    pub(super) fn add_hook(&mut self, hook: &mut Option<UnloadHook>) {
+        if let Some(free) = self.hooks.iter_mut().find(|slot| slot.is_none()) {
+            *free = hook.take_if(|_| self.state.phase < Phase::Closed);
+        }
+    }
+
+    /// Takes the handler out of `new`, unless the id is closing. Only a listener has a backlog, and
+    /// it gets no second handler.
+    pub(super) fn install(&mut self, new: &mut Option<(H, Role<I>)>) -> Actions {
+        self.step_with(Input::News, |this| {
+            if let Some((handler, role)) = new.take() {
+                (this.handler, this.role) = (Some(handler), role);
+            }
+        })
+    }
+
+    /// Says whether a caller waits for the establishment, in place of the handler.
+    pub(super) fn set_awaited(&mut self, awaited: bool) {
+        self.awaited = awaited;
+        // A reply that came too late would pin its GID for as long as any `Id` is kept.
+        self.established = None;
+    }
+
+    pub(super) fn take_established(&mut self) -> Option<Reply> {
+        self.established.take()
+    }
+
+    /// Returns the next letter, and the handler, if there is one, until [`Self::put_back`].
+    pub(super) fn next_letter(&mut self) -> Option<(Letter<I>, Option<H>)> {
+        let letter = match (self.state.phase, &self.reason) {
+            (Phase::Open, _) if self.handler.is_some() => self.next_news()?,
+            (Phase::Closing, Some(reason)) => {
+                // A connection that the peer ended at once was established all the same.
+                let wanted = !self.awaited && !matches!(reason, CloseReason::Local);
+                let established = self.established.take_if(|_| wanted);
+                established.map_or(Letter::Closing(reason.clone()), Letter::Established)
+            }
+            _ => return None,
+        };
+        Some((letter, self.handler.take()))
+    }
+
+    fn next_news(&mut self) -> Option<Letter<I>> {
+        if let Role::Resolve = self.role {
+            return (self.state.stage >= Stage::Routed).then_some(Letter::Routed);
+        }
+        if let Some(reply) = self.established.take_if(|_| !self.awaited) {
+            Some(Letter::Established(reply))
+        } else if let Some(reply) = self.response.take() {
+            Some(Letter::Response(reply))
+        } else if take(&mut self.addr_change) {
+            Some(Letter::AddrChange)
+        } else if take(&mut self.unreachable) {
+            Some(Letter::Unreachable)
+        } else if let Role::Listen(backlog) = &mut self.role {
+            backlog.undelivered.remove(0).ok().map(Letter::Request)
+        } else {
+            None
+        }
+    }
+
+    /// Only a handler that resolves is ever replaced, and that one is not put back.
+    pub(super) fn put_back(&mut self, handler: H) {
+        self.handler = Some(handler);
+    }
+
+    /// Closes an id that is releasing, and returns what it held. The hooks are to go last.
+    pub(super) fn release(&mut self) -> Option<(impl Sized + use<I, H>, Hooks)> {
+        if self.state.phase != Phase::Releasing {
+            return None;
+        }
+        // No work item is left to wake.
+        let _ = self.step(Input::Released);
+        (self.qp, self.room, self.response) = (None, None, None);
+        self.established.take_if(|_| !self.awaited);
+        let role = core::mem::replace(&mut self.role, Role::Connection);
+        Some(((role, self.handler.take()), take(&mut self.hooks)))
+    }
+}

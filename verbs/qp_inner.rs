@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What all handles of a queue pair share.
+//!
+//! Nothing here is generic, so all of it can outlive a consumer.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use super::{
+    cq::Reservation,
+    multicast::Groups,
+    poller::Poller,
+    Completion,
+    Pd,
+    QpEvent,
+    QpType, //
+};
+use crate::{
+    device::Device,
+    sys::{
+        bindings,
+        callback, //
+        gate::{
+            Gate,
+            GateGuard, //
+        },
+        unload::UnloadHook,
+        wait::Bell,
+        work::Seat,
+    },
+};
+use core::cell::UnsafeCell;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        self,
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        Mutex, //
+    },
+    task::might_sleep,
+    workqueue::Work,
+};
+
+/// One of the two queues of a queue pair. As a number, it indexes the arrays that have both.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Side {
+    Send,
+    Recv,
+}
+
+impl Side {
+    pub(super) const BOTH: [Self; 2] = [Self::Send, Self::Recv];
+}
+
+/// How full a queue is.
+#[derive(Clone, Copy)]
+pub(super) struct Occupancy {
+    pub(super) depth: u32,
+    pub(super) posted: u32,
+    /// The slot of the next request. The posted ones follow it round the ring, oldest first.
+    pub(super) next: u32,
+}
+
+/// The part of a queue pair that depends on the consumer's types: its buffers and its handler.
+pub(super) trait Requests: Send + Sync {
+    /// Hands the buffer in a slot to the handler. An empty slot is passed over.
+    ///
+    /// # Safety
+    ///
+    /// `self` belongs to `qp`, and the device is done with the request in that slot.
+    unsafe fn complete(&self, qp: &Arc<QpInner>, side: Side, slot: u32, completion: Completion);
+
+    /// # Safety
+    ///
+    /// `self` belongs to `qp`.
+    unsafe fn event(&self, qp: &Arc<QpInner>, event: QpEvent);
+
+    /// Also waits for a post that is under way on that side.
+    fn occupancy(&self, side: Side) -> Occupancy;
+
+    /// Forgets every posted buffer.
+    fn leak(&self);
+}
+
+/// The connection manager's id that uses a queue pair.
+pub(crate) trait Borrower: Send + Sync {
+    /// Closes the id, and returns once rdma_cm will not use the `ib_qp` again. Sleeps, but waits
+    /// for no handler.
+    fn recall(self: Arc<Self>);
+
+    /// Returns whether the current task runs the id's handler.
+    fn in_handler(&self) -> bool;
+
+    /// Says that the queue pair has ended, after the id closed it with its loan.
+    fn qp_ended(self: Arc<Self>);
+}
+
+/// What a completion points to. It never changes, so that a late one can still read it.
+#[repr(C)]
+pub(super) struct Cqe {
+    pub(super) raw: bindings::ib_cqe,
+    pub(super) qp: *const QpInner,
+    pub(super) side: Side,
+    /// The slot of the request, or `None` for the marker that ends a drain.
+    pub(super) slot: Option<u32>,
+}
+
+/// What the `ib_qp` refers to.
+pub(super) struct Resources {
+    pub(super) pd: Pd,
+    pub(super) queues: [Reservation; 2],
+}
+
+/// What changes only in contexts that may sleep.
+pub(super) struct Setup {
+    /// Present until the `ib_qp` is destroyed and no completion of it is left.
+    pub(super) resources: Option<Resources>,
+    pub(super) groups: Groups,
+    /// Present until the drain begins, which keeps it to its end.
+    pub(super) hook: Option<UnloadHook>,
+    pub(super) borrower: Option<Arc<dyn Borrower>>,
+    /// Whether an id may use the `ib_qp` now.
+    pub(super) on_loan: bool,
+    /// Whether an id has ever had it.
+    pub(super) was_lent: bool,
+    /// Whether a completion queue may still hold a completion of it.
+    pub(super) needs_sweep: bool,
+}
+
+/// # Invariants
+///
+/// - It lives in an [`Arc`], which its hook, its work item or its borrower keeps for as long as
+///   `setup` has its `resources`.
+/// - `raw` is null, or a queue pair that uses those resources. It is cleared with `setup` locked,
+///   after `gate` has closed, and before the queue pair is destroyed.
+/// - `requests` and `cqes` are only read until `gate` has closed. Then they are the work item's.
+/// - `cqes` has, for each side, one entry for each slot and then the marker's. They stay in place
+///   for as long as `setup` has its `resources`.
+#[pin_data]
+pub(super) struct QpInner {
+    pub(super) raw: Atomic<*mut bindings::ib_qp>,
+    pub(super) num: Atomic<u32>,
+    pub(super) qp_type: QpType,
+    /// Whether rdma_cm takes the queue pair through its states.
+    pub(super) managed: bool,
+    pub(super) requests: UnsafeCell<Option<Arc<dyn Requests>>>,
+    pub(super) cqes: UnsafeCell<[KVVec<Cqe>; 2]>,
+    pub(super) pollers: [Arc<Poller>; 2],
+    pub(super) handles: Atomic<usize>,
+    /// Whether it may have left the reset state, in which some drivers take requests for good.
+    pub(super) started: Atomic<bool>,
+    /// Whether it may hold requests that are in no slot: C's, or ones that the driver refused.
+    pub(super) untracked: Atomic<bool>,
+    /// Whether a request has failed or been flushed, other than by the drain.
+    pub(super) failed: Atomic<bool>,
+    pub(super) closing: Atomic<bool>,
+    /// Whether each side's marker has completed.
+    pub(super) marked: [Atomic<bool>; 2],
+    /// Whether `closed` is about to complete.
+    pub(super) drained: Atomic<bool>,
+    /// Closes before the drain, which must come after all that C posts.
+    #[pin]
+    pub(super) undrained: Gate,
+    #[pin]
+    pub(super) gate: Gate,
+    /// Rings at each completion while the queue pair is closing.
+    #[pin]
+    pub(super) progress: Bell,
+    /// Completes with `closed`, or earlier if that is to wait for the end of an id.
+    #[pin]
+    pub(super) closed_or_stuck: sync::Completion,
+    #[pin]
+    pub(super) closed: sync::Completion,
+    /// Also serialises changes to the queue pair.
+    #[pin]
+    pub(super) setup: Mutex<Setup>,
+    #[pin]
+    pub(super) work: Work<Self>,
+    pub(super) seat: Seat,
+}
+
+// SAFETY: Any task may call the verbs on `raw`, `Requests` are `Send`, and a `Cqe` only points back.
+unsafe impl Send for QpInner {}
+// SAFETY: By the type invariants the two cells are written only when nobody reads them.
+unsafe impl Sync for QpInner {}
+
+/// A queue pair that is kept from being destroyed.
+///
+/// # Invariants
+///
+/// `raw` is the valid queue pair of `qp`, on `device`, and `requests` belong to `qp`.
+pub(super) struct Open<'a> {
+    pub(super) qp: &'a QpInner,
+    pub(super) raw: *mut bindings::ib_qp,
+    pub(super) device: &'a Device,
+    pub(super) requests: &'a dyn Requests,
+    pub(super) cqes: &'a [KVVec<Cqe>; 2],
+    _guard: GateGuard<'a>,
+}
+
+impl Open<'_> {
+    /// Returns the `ib_qp` for C, which may then change its state and post to it.
+    pub(super) fn share_with_c(&self) -> *mut c_void {
+        self.qp.started.store(true, Relaxed);
+        self.qp.untracked.store(true, Relaxed);
+        self.raw.cast()
+    }
+}
+
+impl QpInner {
+    #[inline]
+    pub(super) fn is_closing(&self) -> bool {
+        self.closing.load(Relaxed)
+    }
+
+    /// Keeps the queue pair from being destroyed, or fails with `ESHUTDOWN` once it is closing.
+    #[inline]
+    pub(super) fn enter(&self) -> Result<Open<'_>> {
+        if self.is_closing() {
+            return Err(ESHUTDOWN);
+        }
+        self.enter_closing()
+    }
+
+    /// As [`Self::enter`], but works until the drain is over.
+    #[inline]
+    pub(super) fn enter_closing(&self) -> Result<Open<'_>> {
+        let _guard = self.gate.enter()?;
+        let raw = self.raw.load(Acquire);
+        if raw.is_null() {
+            return Err(ESHUTDOWN);
+        }
+        // SAFETY: By the type invariants `raw` is valid until the gate has closed.
+        let device = unsafe { (*raw).device };
+        // SAFETY: By the type invariants the cell is only read until the gate has closed.
+        let requests = unsafe { &*self.requests.get() };
+        // INVARIANT: The guard keeps the gate from closing.
+        Ok(Open {
+            qp: self,
+            raw,
+            // SAFETY: By the type invariants `resources`, which hold the device, outlast `raw`.
+            device: unsafe { Device::from_ptr(device) },
+            requests: requests.as_deref().ok_or(ESHUTDOWN)?,
+            // SAFETY: By the type invariants the cell is only read until the gate has closed.
+            cqes: unsafe { &*self.cqes.get() },
+            _guard,
+        })
+    }
+
+    /// Runs a verb that changes the queue pair, with its multicast groups. Sleeps.
+    pub(super) fn change(&self, verb: impl FnOnce(&Open<'_>, &mut Groups) -> Result) -> Result {
+        might_sleep();
+        let mut setup = self.setup.lock();
+        verb(&self.enter()?, &mut setup.groups)
+    }
+
+    /// Moves the `ib_qp`, if there is one, to the error state. Sleeps.
+    pub(super) fn fail(&self) -> Result {
+        let mut attr = bindings::ib_qp_attr {
+            qp_state: bindings::ib_qp_state_IB_QPS_ERR,
+            ..Default::default()
+        };
+        let mask = bindings::ib_qp_attr_mask_IB_QP_STATE as c_int;
+        let _setup = self.setup.lock();
+        let raw = self.raw.load(Acquire);
+        if raw.is_null() {
+            return Err(ESHUTDOWN);
+        }
+        // SAFETY: By the type invariants `raw` is valid while `setup` is locked.
+        to_result(unsafe { bindings::ib_modify_qp(raw, &mut attr, mask) })
+    }
+
+    /// Returns whether the end of the queue pair would wait for the current task.
+    pub(super) fn in_callback(&self) -> bool {
+        callback::in_work(&self.work) || self.pollers.iter().any(|poller| poller.is_current())
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The work item that ends a queue pair. `docs/design.md` has a diagram.
+//!
+//! *Emptying* gives every buffer back and drops the handler. *Releasing* destroys the `ib_qp` and
+//! lets go of what it used, and waits for an id that has the queue pair on loan. Only a device that
+//! keeps a buffer makes the destruction come first, as nothing else ends its access.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use super::{
+    qp_inner::{
+        QpInner,
+        Requests,
+        Side, //
+    },
+    Completion,
+    Cq, //
+};
+use crate::sys::{
+    bindings,
+    callback::{
+        self,
+        Source, //
+    },
+    explain,
+    handle::{
+        Close,
+        Counted, //
+    },
+};
+use core::{
+    mem,
+    ptr, //
+};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        Arc,
+        ArcBorrow, //
+    },
+    workqueue::{
+        impl_has_work,
+        WorkItem, //
+    },
+};
+
+impl_has_work! { impl HasWork<Self> for QpInner { self.work } }
+
+impl Close for QpInner {
+    fn close(self: ArcBorrow<'_, Self>) {
+        if !self.closing.xchg(true, Full) {
+            Arc::from(self).wake();
+        }
+    }
+}
+
+impl Counted for QpInner {
+    fn handles(&self) -> &Atomic<usize> {
+        &self.handles
+    }
+}
+
+impl WorkItem for QpInner {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        if this.is_closing() {
+            let num = this.num.load(Relaxed);
+            explain(fmt!("the requests and callbacks of QP {num}"), || {
+                callback::run(Source::Event, || this.end())
+            });
+        }
+    }
+}
+
+impl QpInner {
+    /// Has the work item look again. Any context.
+    pub(super) fn wake(self: &Arc<Self>) {
+        // It fails only if a run is pending.
+        let _ = self.seat.queue().enqueue(self.clone());
+    }
+
+    /// Returns when the handler is dropped and, unless it is on loan, the `ib_qp` destroyed.
+    ///
+    /// Sleeps. Fails with `EDEADLK` if that would wait for the current task.
+    pub(super) fn close_and_wait(self: &Arc<Self>) -> Result {
+        self.as_arc_borrow().close();
+        let busy = || !self.drained.load(Relaxed);
+        if busy() && self.in_callback() {
+            return Err(EDEADLK);
+        }
+        self.closed_or_stuck.wait_for_completion();
+        if busy()
+            && self
+                .setup
+                .lock()
+                .borrower
+                .as_ref()
+                .is_some_and(|id| id.in_handler())
+        {
+            return Err(EDEADLK);
+        }
+        self.closed.wait_for_completion();
+        Ok(())
+    }
+
+    fn cqs(&self) -> Option<[Cq; 2]> {
+        let setup = self.setup.lock();
+        Some(
+            setup
+                .resources
+                .as_ref()?
+                .queues
+                .each_ref()
+                .map(|queue| queue.cq.clone()),
+        )
+    }
+
+    /// Only the work item calls this, once the queue pair is closing.
+    fn end(self: &Arc<Self>) {
+        let hook = self.setup.lock().hook.take();
+        if let (Some(_), Some(cqs)) = (&hook, self.cqs()) {
+            self.empty(&cqs);
+        }
+        let mut borrower = None;
+        if !self.setup.lock().on_loan {
+            self.release();
+            borrower = self.setup.lock().borrower.take();
+        }
+        self.drained.store(true, Relaxed);
+        self.closed_or_stuck.complete_all();
+        self.closed.complete_all();
+        drop(hook);
+        if let Some(borrower) = borrower {
+            borrower.qp_ended();
+        }
+    }
+
+    fn empty(self: &Arc<Self>, cqs: &[Cq; 2]) {
+        self.undrained.close();
+        if let Some(open) = self.enter_closing().ok().filter(|open| open.is_busy()) {
+            self.setup.lock().needs_sweep = true;
+            open.drain(cqs);
+        }
+        self.gate.close();
+        // SAFETY: The gate has closed, so by the type invariants the cell is this work item's.
+        let Some(requests) = unsafe { &mut *self.requests.get() }.take() else {
+            return;
+        };
+        if Side::BOTH
+            .iter()
+            .any(|&side| requests.occupancy(side).posted > 0)
+        {
+            self.take_back(&*requests, cqs);
+        }
+    }
+
+    /// Recovers the buffers that the device did not give up.
+    fn take_back(self: &Arc<Self>, requests: &dyn Requests, cqs: &[Cq; 2]) {
+        let setup = self.setup.lock();
+        let borrower = setup.borrower.clone().filter(|_| setup.on_loan);
+        drop(setup);
+        if let Some(borrower) = borrower {
+            borrower.recall();
+            // iw_cm holds a reference to the queue pair, which on a dead device goes only with the id.
+            if cqs[0].device().is_iwarp() {
+                self.closed_or_stuck.complete_all();
+            }
+        }
+        if self.destroy().is_err() {
+            return requests.leak();
+        }
+        for side in Side::BOTH {
+            let queue = requests.occupancy(side);
+            for slot in Iterator::chain(queue.next..queue.depth, 0..queue.next) {
+                // SAFETY: The requests came from this queue pair, whose destruction has ended the
+                // device's access.
+                cqs[side as usize].as_handler(|| unsafe {
+                    requests.complete(self, side, slot, Completion::FLUSHED)
+                });
+            }
+        }
+    }
+
+    /// Destroys the `ib_qp` if there is one. The gate has closed, and rdma_cm is done with it.
+    fn destroy(self: &Arc<Self>) -> Result {
+        let mut setup = self.setup.lock();
+        // INVARIANT: The gate has closed, and `setup` is locked.
+        let raw = self.raw.xchg(ptr::null_mut(), Relaxed);
+        let groups = mem::take(&mut setup.groups);
+        // An iWARP driver may wait for the id's teardown, which takes this lock.
+        drop(setup);
+        if raw.is_null() {
+            return Ok(());
+        }
+        // SAFETY: By the type invariants `raw` was a valid queue pair, which is now ours alone.
+        unsafe { groups.detach_all(raw) };
+        // SAFETY: It is still ours alone, and is not used again.
+        let result = unsafe { bindings::ib_destroy_qp_user(raw, ptr::null_mut()) };
+        to_result(result).inspect_err(|&error| self.leak(error))
+    }
+
+    /// Keeps for ever all that a device with a live `ib_qp` may use, this module's code included.
+    fn leak(self: &Arc<Self>, error: Error) {
+        let resources = self.setup.lock().resources.take();
+        let owner = resources.as_ref().map_or(c"", |it| it.pd.owner_name());
+        let num = self.num.load(Relaxed);
+        pr_err!("cannot destroy QP {num} of {owner}: {error:?}. It and its buffers are leaked\n");
+        mem::forget((resources, self.clone()));
+        // SAFETY: It has no preconditions.
+        unsafe { bindings::pin_this_module() };
+    }
+
+    fn release(self: &Arc<Self>) {
+        let (Ok(()), Some(cqs)) = (self.destroy(), self.cqs()) else {
+            return;
+        };
+        // Not every driver takes a destroyed queue pair's completions out of their queue.
+        if self.setup.lock().needs_sweep {
+            cqs[0].sweep();
+            if cqs[0].as_ptr() != cqs[1].as_ptr() {
+                cqs[1].sweep();
+            }
+        }
+        // SAFETY: The gate has closed, so by the type invariants the cell is this work item's. No
+        // completion is left that points into it.
+        unsafe { *self.cqes.get() = Default::default() };
+        self.setup.lock().resources = None;
+    }
+}
