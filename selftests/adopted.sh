@@ -7,6 +7,7 @@
 #
 # needs: !CONFIG_KASAN
 # prepare: scripts/adopt --suite
+# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -184,6 +185,10 @@ nvme_target() {
 	use_adopted
 	add_dummy link "$HERE/24"
 	add_rdma "$1" device "$link"
+	if [ "$1" = siw ]; then
+		separate_segments "$link" "$HERE"
+		add_latency
+	fi
 	modprobe -a nvmet_rdma nvme_rdma
 	if ! mountpoint -q /sys/kernel/config; then
 		mount -t configfs config /sys/kernel/config

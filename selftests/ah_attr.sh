@@ -78,6 +78,7 @@ high_slots() {
 no_memory() {
 	local knob=$DEBUGFS/failslab/ignore-gfp-wait
 
+	injects_failures
 	echo N >"$knob"
 	echo 0 >"$DEBUGFS/failslab/verbose"
 	defer eval "echo Y >$knob"

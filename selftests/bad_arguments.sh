@@ -32,6 +32,7 @@ software() {
 	add_dummy link "$2/24" 2001:db8::1/64
 	settle
 	add_rdma "$1" device "$link"
+	[ "$1" != siw ] || separate_segments "$link" "$2"
 	expect_all_held "before the cache added the device"
 	twins gids "$device"
 	expect_all_held "a live device"

@@ -159,8 +159,6 @@ static void send_hex(const char *hex)
 
 static void lengths(int max)
 {
-	int lost = 0;
-
 	for (int len = 0; len <= max; len++) {
 		struct rdma_cm_id *id = request(pattern, len);
 		struct event event = next_event(DEADLINE_MS);
@@ -168,12 +166,6 @@ static void lengths(int max)
 
 		if (event.type != RDMA_CM_EVENT_REJECTED)
 			errx(1, "%d bytes: %s (%d)", len, name_of(&event), event.status);
-		/* Now and then siw loses a reject that arrives together with the stream's end. */
-		if (len && !event.len && ++lost < 10) {
-			destroy(id);
-			len--;
-			continue;
-		}
 		while (same < event.len && event.data[same] == pattern[same])
 			same++;
 		for (int i = same; i < event.len; i++)

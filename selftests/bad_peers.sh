@@ -33,19 +33,13 @@ request_lengths() {
 
 # expect_answers HOW WORD FIRST LAST
 expect_answers() {
-	local lines i line lost=0
+	local lines i
 
 	careless connect "$HOST:$PORT" "$1" "$3" "$4" 30000
 	mapfile -t lines <<<"$REPLY"
 	expect_eq "${#lines[@]}" $(($4 - $3 + 1)) "answers"
 	for ((i = $3; i <= $4; i++)); do
-		line=${lines[i - $3]:-}
-		# Now and then siw loses a reject that arrives together with the end of the stream.
-		while [[ $HOST == "${ADDRESS[siw]}" && $line == "rejected 0" ]] && ((i && ++lost < 10)); do
-			careless connect "$HOST:$PORT" "$1" "$i" "$i" 30000
-			line=$REPLY
-		done
-		expect_eq "$line" "$2 $i"
+		expect_eq "${lines[i - $3]}" "$2 $i"
 	done
 }
 
@@ -100,20 +94,20 @@ vanishing_server() {
 }
 
 vanishing_clients() {
-	local count=30 step
+	local count=30
 
 	! slow_kernel || count=5
 	start "$1"
 	listen accept
-	for step in request established; do
-		peer vanish "$step" "$count"
-	done
+	peer vanish established "$count"
 	if [ "$1" = rxe ]; then
 		peer vanish response "$count"
+		ib_cm_in_order
 	elif ! slow_kernel; then
 		# siw leaks its endpoint for each of these, which kmemleak would report.
 		peer truncate
 	fi
+	peer vanish request "$count"
 	wait_until counted request -ge "$count"
 	wait_until counted live -eq 1
 

@@ -88,7 +88,7 @@ connection_dropped() {
 }
 
 forgotten_at_unload() {
-	local connected
+	local held connected
 
 	start "$1"
 	careless register
@@ -101,12 +101,13 @@ forgotten_at_unload() {
 	PORT=$((PORT + 1))
 	listen hold
 	peer stay >"$connected.held" &
+	held=$!
 	wait_until counted request -eq 2
 
 	forget
 	unload rdma_rs_careless
 	wait_until peer_said DISCONNECTED
-	wait $!
+	wait "$held"
 	expect_eq "$(<"$connected.held")" REJECTED "the request that was never answered"
 	rm "$connected.held"
 

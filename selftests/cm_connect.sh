@@ -29,10 +29,26 @@ accepted() {
 	WANT="established $len ${ALPHABET::$2}"
 }
 
+# sends DRIVER ADDRESS LENGTH TEXT [own]: connects, is accepted with LENGTH bytes, and sends at once.
+sends() {
+	local order=accept:$3:${5:-} client
+
+	accepted "$1" "$3"
+	if [ "$1" = rxe ]; then
+		expect_cm "$WANT" connect rc "$2" "$order" "send=$4" "${@:5}"
+		return
+	fi
+	one_cpu
+	expect_cm "$WANT" connect rc "$2" hold "send=$4" "${@:5}" &
+	client=$!
+	wait_until cm_says 1 held
+	ahead cm held "$order"
+	wait "$client"
+}
+
 carries_data() {
 	serve "$1"
-	accepted "$1" 3
-	expect_cm "$WANT" connect rc "$TO" "accept:3:$2" send=hello ${2:+own}
+	sends "$1" "$TO" 3 hello ${2:+own}
 	await "received hello" "server-established "
 	cm disconnect
 	await "client-closing disconnected" "server-closing disconnected"
@@ -200,9 +216,10 @@ closed_early() {
 
 	! slow_kernel || count=5
 	serve "$1"
-	cm abort "$TO" accept:0 "$count"
 	cm abort "$TO" accept:0:close "$count"
 	cm abort "$TO" reject:1 "$count"
+	[ "$1" != rxe ] || ib_cm_in_order
+	cm abort "$TO" accept:0 "$count"
 	expect_cm $((3 * count)) count client-closing
 }
 
@@ -242,7 +259,7 @@ dropped_in_own_handler() {
 
 closed_by_completion() {
 	serve "$1"
-	cm connect rc "$TO" accept:0 send=close
+	sends "$1" "$TO" 0 close
 	await "completion-waits Err(EDEADLK)" "server-closing closed locally"
 	# The message can overtake the RTU, and the close is then a reject.
 	wait_until cm_says 1 count client-closing
@@ -260,8 +277,7 @@ over_a_vlan() {
 		link set $vlan up
 	EOF
 	wait_until ctl rdma_rs_cm listen rc "198.18.0.1:$PORT" 16 >/dev/null
-	accepted "$1" 1
-	expect_cm "$WANT" connect rc "198.18.0.1:$PORT" accept:1 send=tagged
+	sends "$1" "198.18.0.1:$PORT" 1 tagged
 	await "received tagged"
 }
 
@@ -387,6 +403,9 @@ tcm "a UD connect over IPv6 finds the server's own QP" \
 	ud_lookup "[${NET6[rxe]}1]" "${NET6[rxe]}1" own
 tcm "options and parameters reach the path and the peer" options_reach_the_peer
 tcm "a listener keeps to its address, family and node type" listener_options
+t "a callback can reopen a listener and a registration that it has dropped" \
+	expect_cm "Ok(()) Ok(())" reopen "$RXE:$PORT" "$RXE:$PORT"
+t "and likewise a wildcard listener" expect_cm "Ok(()) Ok(())" reopen "0.0.0.0:$PORT" "$RXE:$PORT"
 tcm "bad arguments and calls out of turn are errors" expect_cm "" misuse "$RXE:$PORT"
 tcm "a multicast group is joined and left" multicast
 tcm "a waiting connect times out, and the kept request closes" peer_gives_up

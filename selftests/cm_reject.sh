@@ -204,24 +204,13 @@ rejects_are_traced() {
 }
 
 many_rejects() {
-	local count=1000 before lines lost=0 line closes=0 later=0
+	local count=1000 before
 
 	! slow_kernel || count=25
 	rust_listens
 	before=$(count_ids)
-	unread_closes closes
-	cm repeat "$1:$RUST" reject:4 "$count"
-	mapfile -t lines <<<"$REPLY"
-	# Now and then siw loses a reject that arrives together with the end of the stream.
-	for line in "${lines[@]::${#lines[@]}-1}"; do
-		expect_eq "$1 $line" "$SIW Reset -104 0 -"
-		lost=$((lost + 1))
-	done
-	expect_eq "${lines[-1]}" $((count - lost))
-	((lost <= count / 10)) || fail "$lost rejects lost their data"
+	expect_cm "$count" repeat "$1:$RUST" reject:4 "$count"
 	wait_until ids_are "$before"
-	unread_closes later
-	((lost <= later - closes)) || fail "$lost rejects lost their data, but siw left $((later - closes)) unread"
 }
 
 # closed_on_flush ADDRESS ORDER REGEX
@@ -262,7 +251,7 @@ tcm "rxe: a close on a reject's flush does not hide the reject" \
 tcm "siw: a close on a reject's flush does not hide the reject" \
 	closed_on_flush "$SIW:$RUST" drop "rejected: reset"
 tcm "siw: a close on a disconnect's flush does not hide the disconnect" \
-	closed_on_flush "$SIW:$RUST" accept:0:close "disconnected|rejected: reset"
+	closed_on_flush "$SIW:$RUST" accept:0:close disconnected
 tcm "many rejects on rxe leave no id behind" many_rejects "$RXE"
 tcm "many rejects on siw leave no id behind" many_rejects "$SIW"
 run_tests

@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The echo servers and the client, against rdma-core's unmodified programs.
+#
+# sanitizers: no, the stress test runs the samples there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -130,14 +132,16 @@ for driver in rxe siw; do
 	add_rdma $driver name "${link[$driver]}"
 	device[$driver]=$name
 done
+separate_segments "${link[siw]}" "${ipv4[siw]}"
 wait_until has_gid "${ipv6[rxe]}"
 
-for driver in rxe siw; do
-	t "$driver: rdma_echo_rs answers rdma_client over IPv4 and IPv6, and echoes the bytes" serves $driver
-	t "$driver: rdma_echo_rs is busy beyond its limit, and unloads with a client" limit $driver
-	t "$driver: rdma_client_rs names a missing server and greets rdma_server" greets $driver
+for driver in "${ECHO_DRIVERS[@]}"; do
+	t "$driver: rdma_echo_rs answers rdma_client over IPv4 and IPv6, and echoes the bytes" over "$driver" serves
+	t "$driver: rdma_echo_rs is busy beyond its limit, and unloads with a client" over "$driver" limit
+	t "$driver: rdma_client_rs names a missing server and greets rdma_server" over "$driver" greets
 done
 t "rxe: rdma_ud_echo_rs answers udaddy over IPv4 and IPv6" datagrams
-t "rxe: the samples let go of a device that is removed" removal rxe
-t "siw: the samples let go of a device that is removed" removal siw
+for driver in "${ECHO_DRIVERS[@]}"; do
+	t "$driver: the samples let go of a device that is removed" over "$driver" removal
+done
 run_tests

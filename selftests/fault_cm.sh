@@ -10,6 +10,7 @@
 # range of addresses for both would take in whatever was loaded between them.
 #
 # needs: CONFIG_FAILSLAB
+# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -105,6 +106,7 @@ walk_module() {
 
 walk() {
 	start "$1"
+	injects_failures
 	set_knob "$FAILSLAB/times" 0
 	set_knob "$FAILSLAB/verbose" 0
 	set_knob "$FAILSLAB/ignore-gfp-wait" N

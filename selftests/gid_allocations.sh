@@ -1,6 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # needs: CONFIG_FAILSLAB
+# timeout: 600
 #
 # Each allocation of the GID cache fails once.
 #
@@ -13,6 +14,7 @@
 link='' prov=''
 FAILSLAB=$DEBUGFS/failslab
 
+injects_failures
 set_knob "$FAILSLAB/verbose" 0
 set_knob "$FAILSLAB/ignore-gfp-wait" N
 set_knob "$FAILSLAB/times" 1000000

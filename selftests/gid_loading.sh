@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The cache as it comes and goes. With sanitizers, `make stress` does the unloading.
+# The cache as it comes and goes.
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"
@@ -58,6 +58,7 @@ neutrality() {
 clean_unloads() {
 	local i cycles=20 siw=''
 
+	! slow_kernel || cycles=2
 	add_dummy link 192.0.2.1/24
 	add_rxe device "$link"
 	add_siw siw "$link"
@@ -74,6 +75,7 @@ clean_unloads() {
 unload_with_work_pending() {
 	local cycles=12
 
+	! slow_kernel || cycles=3
 	add_dummy link 198.18.0.{1..30}/32
 	add_provider device "$link"
 	modprobe rdma_cm
@@ -111,6 +113,7 @@ stop_changes() {
 added_during_changes() {
 	local i rounds=6
 
+	! slow_kernel || rounds=2
 	add_dummy link
 	add_provider device "$link"
 	defer unload rdma_cm_rs

@@ -2,7 +2,9 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Lookups from Rust and C on every link layer, against ib_core and sysfs.
-# With sanitizers, gid_differential.sh makes the same lookups in fewer processes.
+#
+# sanitizers: no, the stress test makes the same lookups in fewer processes
+# timeout: 600
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"

@@ -15,9 +15,6 @@ DEBUGFS=/sys/kernel/debug
 # shellcheck source=selftests/lib/siw.sh
 . "$SELFTESTS/lib/siw.sh"
 
-# The status of a test that failed while siw left bytes unread.
-_SIW_RACE=75
-
 _names=() _commands=() _deferred=() _serial=0
 
 # t SENTENCE COMMAND...: registers a test.
@@ -38,9 +35,6 @@ _finish() {
 
 	trap - ERR EXIT
 	set +e
-	if ((_status)) && [ -n "${_closes:-}" ] && siw_missed_bytes "$_closes"; then
-		_status=$_SIW_RACE
-	fi
 	for ((_i = ${#_deferred[@]} - 1; _i >= 0; _i--)); do
 		eval "${_deferred[_i]}" && continue
 		echo "# clean-up failed: ${_deferred[_i]}" >&2
@@ -59,7 +53,6 @@ trap '_report $?' ERR
 # _run INDEX: never in a condition, where the subshell would ignore `set -e`.
 _run() (
 	_deferred=()
-	unread_closes _closes
 	trap _finish EXIT
 	trap '_report $?' ERR
 	set -e
@@ -80,11 +73,6 @@ run_tests() {
 	for _i in "${_chosen[@]}"; do
 		_run "$_i"
 		_result=$?
-		if ((_result == _SIW_RACE)); then
-			echo "# siw left bytes unread, so the test runs once more"
-			_run "$_i"
-			_result=$?
-		fi
 		((_result == 0)) || { _failed=1; printf 'not '; }
 		echo "ok $((++_number)) ${_names[_i]}"
 	done
@@ -152,6 +140,20 @@ set_knob() {
 	read -r old <"$1"
 	defer eval "echo $old >$1"
 	echo "$2" >"$1"
+}
+
+# For a client on rxe that leaves straight after its request. ib_cm handles each message on the CPU
+# that received it, and drops a reject that overtakes its request. Any listener then repeats its
+# response for a minute. Until the test ends, one CPU receives them, which keeps the order.
+ib_cm_in_order() {
+	set_knob /sys/bus/workqueue/devices/ib-comp-unb-wq/cpumask 1
+}
+
+# Until the test ends, or the script if outside a test, the trace that vmalloc
+# prints when it is made to fail does not fail the run.
+injects_failures() {
+	echo "<4>selftests: failures are injected" >/dev/kmsg
+	defer eval 'echo "<4>selftests: failures are over" >/dev/kmsg'
 }
 
 # load MODULE [PARAMETER...]: loads MODULE until the test ends, unless it is loaded.

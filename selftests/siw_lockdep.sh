@@ -16,7 +16,8 @@ listener_closes_on_a_waiting_peer() {
 
 	add_dummy link "$ADDRESS/24"
 	add_siw _device "$link"
-	start rping -s -a "$ADDRESS" -C 20
+	one_cpu
+	start chrt -f 1 rping -s -a "$ADDRESS" -C 20
 	server=$started
 	wait_until shows cm_id LISTEN
 	start rping -c -a "$ADDRESS" -C 20

@@ -42,6 +42,30 @@ named_and_forgotten() {
 	modprobe "$M"
 }
 
+# limits DEVICE SOURCE WANT: WANT is what user space cannot tell, and the capabilities.
+limits() {
+	local line rest=() reference
+
+	reference=$(ibv_devinfo -v -d "$1" | tr -s '\t' ' ')
+	passes limits "$2"
+	while read -r line; do
+		if [[ $line == *:* ]]; then
+			expect_match "$reference" " $line"$'\n'
+		else
+			rest+=("$line")
+		fi
+	done <<<"$REPLY"
+	expect_eq "${rest[*]}" "$3"
+}
+
+words() {
+	expect_ctl "Completion { status: Flushed, vendor_error: 0, byte_len: 0, immediate: None, source_qp: None }
+Err(PostError { error: ESHUTDOWN, .. })
+WR flushed (5)
+general error (21)
+unrecognized status (999)" "$M" words "$1"
+}
+
 # A handle that outlives its device.
 kept() {
 	local device='' deleter
@@ -95,8 +119,14 @@ for driver in rxe siw; do
 	t "$driver: messages arrive whole and in order, in each poll context" passes traffic "$s" $rounds
 	t "$driver: a message that is too long fails and returns both buffers" passes too-long "$s"
 	t "$driver: C does an RDMA read on a queue pair from Rust" passes rdma-read "$s"
+	t "$driver: a close waits for with_raw, and flushes what C posted there" passes with-raw "$s"
+	t "$driver: an accept answers the request's read depths" passes depths "$s"
 	t "$driver: objects carry the module's name, and a forgotten QP goes with it" named_and_forgotten "$s"
 done
+t "rxe: the limits and capabilities are the driver's" limits "$rxe" "${on[rxe]}" \
+	"512 pages MemoryManagement ReceiverNotReady PortActiveEvent PathMigration SrqResize"
+t "siw: the limits and capabilities are the driver's" limits "$siw" "${on[siw]}" "256 pages MemoryManagement"
+t "completions, refusals and statuses can be printed" words "${on[rxe]}"
 t "rxe: a closed queue pair's handle does not delay its device's removal" kept rxe closed
 t "siw: an open queue pair delays its device's removal until it closes" kept siw open
 t "rxe: queue pairs connect by hand, and unsent buffers are flushed" passes standalone "${on[rxe]}"

@@ -146,9 +146,9 @@ build_metadata() {
 	build_module "$@" "${METADATA_ONLY[@]}" && touch "$TOP/$BUILD/Module.symvers"
 }
 
-# rust_tool TARGET...: makes targets of scripts/rust/Kbuild, in a build of its own.
+# rust_tool TARGET...: makes targets of scripts/rust/Kbuild, against the guest's build of the module.
 rust_tool() {
-	open_build "doc-$FLAVOUR"
-	build_metadata -s || die "rdma_cm_rs did not build."
+	open_build "$FLAVOUR"
+	build_module || die "rdma_cm_rs did not build."
 	kbuild -s M="/src/$BUILD/scripts/rust" GOALS="$*" ./
 }

@@ -59,8 +59,9 @@ qemu_command() {
 	local append="console=ttyS0 loglevel=5 panic=-1 oops=panic hung_task_panic=1"
 
 	append+=" sysctl.kernel.hung_task_timeout_secs=90 sysctl.kernel.hung_task_check_interval_secs=10"
+	append+=" softlockup_panic=1 sysctl.kernel.panic_on_rcu_stall=1"
 	append+=" printk.devkmsg=on log_buf_len=4M kunit.autorun=0 kasan_multi_shot"
-	append+=" mitigations=off cryptomgr.notests no_timer_check tsc=reliable"
+	append+=" mitigations=off cryptomgr.notests no_timer_check tsc=reliable swiotlb=force"
 	append+=" RUN=/src/$RUN"
 
 	QEMU=(qemu-system-x86_64 -nodefaults -no-user-config -display none -nic none -no-reboot -m 2G
@@ -109,9 +110,12 @@ our_leaks() {
 judge_guest() {
 	local io=$TOP/$RUN/io log=$TOP/$BUILD/console.log
 
-	# vmalloc prints a trace when a test makes it fail. That alone is no trouble.
-	tr -d '\r' <"$TOP/$RUN/console" |
-		sed '/vmalloc error: size/,/Call Trace:/s/Call Trace:/Failed in:/' >"$log" || true
+	# vmalloc's own trace is no trouble while a test makes it fail: see injects_failures.
+	tr -d '\r' <"$TOP/$RUN/console" | awk '
+		/selftests: failures are / { injected = /injected/; excused = 0 }
+		injected && /vmalloc error: size/ { excused = 1 }
+		excused && sub(/Call Trace:/, "Failed in:") { excused = 0 }
+		{ print }' >"$log" || true
 	[ ! -e "$io/kmemleak" ] || our_leaks <"$io/kmemleak" >>"$log"
 	cp "$io/dmesg" "$TOP/$BUILD/dmesg.log" 2>/dev/null || rm -f "$TOP/$BUILD/dmesg.log"
 	if grep -qE "$KERNEL_TROUBLE" "$log"; then

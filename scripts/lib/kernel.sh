@@ -104,14 +104,23 @@ mend_siw() {
 	cp "$dir/siw/siw.ko" "$dir/modules/kernel/$siw/"
 }
 
+# Prints Kbuild's KASAN_SANITIZE, which leaves out the directories that only run the guest.
+# Checking their accesses slows every process; frees are checked everywhere.
+# It goes in the environment, so that the kernel's own Makefiles override it.
+kasan_sanitize() {
+	local plain=(arch fs mm crypto security kernel/{bpf,events,trace} net/{9p,unix}
+		     drivers/{acpi,pci,pnp,tty,virtio})
+	local checked=(fs/{configfs,debugfs,kernfs,sysfs})
+
+	echo "\$(if \$(filter ${plain[*]/%//%},\$(filter-out ${checked[*]/%//%},\$(obj)/)),n)"
+}
+
 make_debug() {
 	local dir=$CACHE/$1 lost
-	local make=(in_root make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" LLVM=1 -j"$(nproc)")
+	local make=(in_root env KASAN_SANITIZE="$(kasan_sanitize)"
+		    make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" LLVM=1 -j"$(nproc)")
 
-	"${make[@]}" tinyconfig
-	in_root env -C "/cache/$1/obj" "/cache/$DEBIAN/source/scripts/kconfig/merge_config.sh" \
-		-m .config /src/scripts/debug.config
-	"${make[@]}" olddefconfig
+	"${make[@]}" KCONFIG_ALLCONFIG=/src/scripts/debug.config allnoconfig
 	lost=$(grep '^CONFIG_' "$TOP/scripts/debug.config" | grep -vxFf "$dir/obj/.config") &&
 		die "the kernel did not take these options:" "$lost"
 	"${make[@]}" bzImage modules
@@ -165,10 +174,10 @@ need_kernel() {
 		;;
 	debug)
 		need_debian
-		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug mend_siw
+		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug kasan_sanitize mend_siw
 			 grep CONFIG_ "$TOP/scripts/debug.config" | sort)
 		KERNEL_DIR=debug-$(digest <<<"$inputs")
-		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 20 minutes on 2 cores)" make_debug
+		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 15 minutes on 2 cores)" make_debug
 		;;
 	*)
 		bind_own

@@ -1,6 +1,9 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # needs: !CONFIG_KASAN
+# prepare: selftests/host/install.sh --prepare
+# timeout: 1200
+# quick: no, it makes a second root and builds the metadata and the module again
 #
 # Installs the package, and then a git clone, in a clean Debian 13 root that has
 # only the package's dependencies and two kernels' headers. The tests build on
@@ -110,6 +113,7 @@ packages=("${packages[@]/%-$KERNEL_SERIES/-$KERNEL_SERIES=$version}" linux-heade
 	  linux-{headers,modules}-"$release=$version")
 name=clean-$(digest <<<"${packages[*]}")
 stage "$name" 5 "Making a clean Debian 13 root (about 2 minutes)" make_clean_root
+[ "${1:-}" != --prepare ] || exit 0
 old=$(basename "$CACHE/$name"/usr/lib/modules/6.*)
 
 root=$(mktemp -d "$CACHE/install.XXXXXX")

@@ -14,6 +14,7 @@ careless_setup() {
 	for driver in rxe siw; do
 		add_dummy link "${ADDRESS[$driver]}/24"
 		add_rdma "$driver" device "$link"
+		[ "$driver" != siw ] || separate_segments "$link" "${ADDRESS[siw]}"
 	done
 }
 

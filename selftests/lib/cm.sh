@@ -21,6 +21,7 @@ add_devices() {
 		add_rdma "$driver" device "$link"
 		LINK[$driver]=$link DEVICE[$driver]=$device
 	done
+	separate_segments "${LINK[siw]}" "${NET[siw]}"{1,2} "${NET6[siw]}"{1,2}
 }
 
 # cm WORD...: a command of rdma_rs_cm that must succeed. The reply is in REPLY.

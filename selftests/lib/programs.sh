@@ -3,6 +3,16 @@
 #
 # Runs rdma-core's programs beside a test.
 
+# These programs send as soon as they are connected, which on siw takes add_latency.
+# shellcheck disable=SC2034 # The test scripts use it.
+if slow_kernel; then ECHO_DRIVERS=(rxe); else ECHO_DRIVERS=(rxe siw); fi
+
+# over DRIVER FUNCTION: runs `FUNCTION DRIVER` as a test of such programs.
+over() {
+	[ "$1" != siw ] || add_latency
+	"$2" "$1"
+}
+
 # shows KIND TEXT: whether `rdma resource` lists such an object.
 shows() {
 	[[ $(rdma resource show "$1") =~ $2 ]]
@@ -20,7 +30,7 @@ ended() {
 	! kill -0 "$1" 2>/dev/null
 }
 
-# succeeds PID: a program that hangs is left running, so that its socket can be looked at.
+# succeeds PID: waits for a program, which must end well.
 succeeds() {
 	DEADLINE=60 wait_until ended "$1"
 	wait "$1"

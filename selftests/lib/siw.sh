@@ -1,25 +1,57 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Recognises siw's two races in a handshake, which docs/connections.md lists. In
-# both, bytes reach its socket and it does not read them.
+# Keeps tests clear of siw's two races in a handshake, which docs/connections.md
+# lists. Both need a peer on the same host that answers while its partner is
+# still inside a send.
 
-# unread_closes VARIABLE: how many TCP sockets were closed with unread bytes.
-unread_closes() {
-	local _names _values _i
+# separate_segments LINK ADDRESS...: siw's clients get every reply from these addresses of LINK.
+#
+# siw does not read a reply that shares a segment with the end of the stream, and
+# TCP merges the two if they wait for a busy socket. It does not merge segments
+# whose timestamps differ, as they do when they count microseconds.
+separate_segments() {
+	local address route lines=()
 
-	{ read -ra _names; read -ra _values; } </proc/net/netstat
-	for _i in "${!_names[@]}"; do
-		[ "${_names[_i]}" != TCPAbortOnClose ] || printf -v "$1" %s "${_values[_i]}"
+	for address in "${@:2}"; do
+		route="local $address dev $1 table local"
+		if [[ $address == *:* ]]; then
+			# The kernel's route comes from a workqueue, with a metric that we cannot give.
+			wait_until _delete_route "$route"
+		else
+			route+=" proto kernel scope host src $address"
+		fi
+		lines+=("route replace $route features tcp_usec_ts")
 	done
+	local IFS=$'\n'
+	ip -batch - <<<"${lines[*]}"
 }
 
-# siw_missed_bytes COUNT: whether it has since unread_closes gave COUNT.
-siw_missed_bytes() {
-	local _now
+_delete_route() {
+	ip -batch - <<<"route delete $1" 2>/dev/null
+}
 
-	[ -e /sys/module/siw ] || return 1
-	unread_closes _now
-	# The second looks for an established socket with a receive queue.
-	((_now > $1)) || grep -qE ' 01 [0-9A-F]{8}:0*[1-9A-F]' /proc/net/tcp{,6}
+# siw does not read a message that arrives before its accept has returned. There
+# are two ways to have the accept return first.
+
+# For a server that accepts in a process: call one_cpu, start the client, and run
+# the server through `ahead` or `chrt -f 1`.
+one_cpu() {
+	local self=$BASHPID
+
+	taskset -cp 0 "$self" >/dev/null
+}
+
+# ahead COMMAND...: no ordinary task interrupts COMMAND, which may be a function.
+ahead() (
+	self=$BASHPID
+	chrt -fp 1 "$self"
+	"$@"
+)
+
+# For a server in the kernel: until the test ends, local packets take as long as
+# on a network. The sanitizer kernel has no netem.
+add_latency() {
+	tc qdisc add dev lo root netem delay 10ms
+	defer tc qdisc delete dev lo root
 }

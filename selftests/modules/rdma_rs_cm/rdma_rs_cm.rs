@@ -10,6 +10,7 @@ mod client;
 #[path = "../common/control.rs"]
 mod control;
 mod flush;
+mod reopen;
 mod server;
 mod world;
 
@@ -62,6 +63,7 @@ impl control::Handler for Commands {
             "join" => client::join(world, args, reply)?,
             "misuse" => checks::misuse(world, args, reply)?,
             "states" => checks::states(args, reply)?,
+            "reopen" => reopen::reopen(args, reply)?,
             "log" => world.print_log(reply),
             "count" => reply.line(fmt!("{}", world.count(args.word()?))),
             "handlers" => reply.line(fmt!("{}", world::HANDLERS.load(Relaxed))),

@@ -112,6 +112,13 @@ void gid_test_changed(void *context, u32 change, void *entry)
 	atomic_dec(&w->inside);
 }
 
+static void free_watcher(struct watcher *w)
+{
+	forget_all(w);
+	xa_destroy(&w->entries);
+	kfree(w);
+}
+
 struct watcher *watch(bool logged)
 {
 	struct watcher *w = kzalloc_obj(*w);
@@ -125,7 +132,8 @@ struct watcher *watch(bool logged)
 	w->subscription = gid_rs_subscribe(w, &err);
 	if (w->subscription)
 		return w;
-	kfree(w);
+	/* If only boxing the subscription failed, it may have delivered entries. */
+	free_watcher(w);
 	return ERR_PTR(err);
 }
 
@@ -134,9 +142,7 @@ void unwatch(struct watcher *w)
 	gid_rs_unsubscribe(w->subscription);
 	if (atomic_read(&w->inside))
 		fault("a callback outlived its subscription");
-	forget_all(w);
-	xa_destroy(&w->entries);
-	kfree(w);
+	free_watcher(w);
 }
 
 void watch_stall(bool stall)

@@ -42,6 +42,8 @@ static struct task_struct *knocker;
 struct knock {
 	struct completion done;
 	enum rdma_cm_event_type event;
+	bool querying;
+	bool destroyed;
 };
 
 static bool is_iwarp(struct rdma_cm_id *id)
@@ -62,7 +64,15 @@ static int on_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 {
 	struct knock *knock = id->context;
 	const char *data;
+	bool destroy;
 	u8 len;
+
+	/* rdma_cm can oops if we destroy an id whose device goes during a route query. */
+	destroy = knock->querying && event->event == RDMA_CM_EVENT_DEVICE_REMOVAL;
+	knock->destroyed = destroy;
+	knock->querying = event->event == RDMA_CM_EVENT_ADDR_RESOLVED && !rdma_resolve_route(id, 1000);
+	if (knock->querying)
+		return 0;
 
 	if (event->event == RDMA_CM_EVENT_ROUTE_RESOLVED)
 		check_gids(id);
@@ -73,7 +83,7 @@ static int on_event(struct rdma_cm_id *id, struct rdma_cm_event *event)
 	}
 	WRITE_ONCE(knock->event, event->event);
 	complete(&knock->done);
-	return 0;
+	return destroy;
 }
 
 static bool got(struct knock *knock, enum rdma_cm_event_type event)
@@ -156,10 +166,12 @@ static void knock_once(struct sockaddr *to)
 
 	if (IS_ERR(id))
 		return;
-	if (!rdma_resolve_addr(id, NULL, to, 1000) && got(&knock, RDMA_CM_EVENT_ADDR_RESOLVED) &&
-	    !rdma_resolve_route(id, 1000) && got(&knock, RDMA_CM_EVENT_ROUTE_RESOLVED))
+	/* Every query ends with an event. */
+	if (!rdma_resolve_addr(id, NULL, to, 1000))
+		wait_for_completion(&knock.done);
+	if (READ_ONCE(knock.event) == RDMA_CM_EVENT_ROUTE_RESOLVED)
 		connect_once(id, &knock);
-	else
+	else if (!knock.destroyed)
 		rdma_destroy_id(id);
 }
 

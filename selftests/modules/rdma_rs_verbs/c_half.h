@@ -18,6 +18,7 @@ int vt_same_as_core_path(struct rdma_cm_id *id, const struct rdma_ah_attr *ours,
 struct rdma_cm_id *vt_ib_id(const struct ib_gid_attr *sgid, u8 hop_limit);
 void vt_destroy_id(struct rdma_cm_id *id);
 void vt_raise(struct ib_qp *qp);
+int vt_post_recv(struct ib_qp *qp, atomic_t *flushes);
 int vt_rdma_read(struct ib_qp *reader, struct ib_qp *target);
 void vt_forgive(const void *object);
 unsigned int vt_fail_nth(unsigned int nth);

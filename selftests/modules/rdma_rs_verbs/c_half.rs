@@ -17,6 +17,7 @@ extern "C" {
     pub(crate) fn vt_ib_id(sgid: *const c_void, hop_limit: u8) -> *mut c_void;
     pub(crate) fn vt_destroy_id(id: *mut c_void);
     pub(crate) fn vt_raise(qp: *mut c_void);
+    pub(crate) fn vt_post_recv(qp: *mut c_void, flushes: *mut c_int) -> c_int;
     pub(crate) fn vt_rdma_read(reader: *mut c_void, target: *mut c_void) -> c_int;
     pub(crate) fn vt_forgive(object: *const c_void);
     pub(crate) fn vt_fail_nth(nth: c_uint) -> c_uint;

@@ -22,6 +22,24 @@ void vt_raise(struct ib_qp *qp)
 	qp->event_handler(&event, qp->qp_context);
 }
 
+static atomic_t *flush_count;
+
+static void count_flush(struct ib_cq *cq, struct ib_wc *wc)
+{
+	if (wc->status == IB_WC_WR_FLUSH_ERR)
+		atomic_inc(flush_count);
+}
+
+/* Posts an empty receive, whose flush adds one to @flushes. */
+int vt_post_recv(struct ib_qp *qp, atomic_t *flushes)
+{
+	static struct ib_cqe cqe = { .done = count_flush };
+	struct ib_recv_wr wr = { .wr_cqe = &cqe };
+
+	flush_count = flushes;
+	return ib_post_recv(qp, &wr, NULL);
+}
+
 struct request {
 	struct ib_cqe cqe;
 	struct completion done;
@@ -53,11 +71,12 @@ static int post_and_wait(struct ib_qp *qp, struct ib_send_wr *wr)
 
 struct region {
 	struct scatterlist sg;
+	struct ib_device *mapped_for;
 	struct ib_mr *mr;
 	void *page;
 };
 
-/* Registers a page of random bytes. The software drivers need no DMA synchronisation. */
+/* Registers a page of random bytes. */
 static int region_create(struct region *region, struct ib_qp *qp, int access)
 {
 	struct ib_reg_wr reg = { .wr.opcode = IB_WR_REG_MR, .access = access };
@@ -67,9 +86,9 @@ static int region_create(struct region *region, struct ib_qp *qp, int access)
 		return -ENOMEM;
 	get_random_bytes(region->page, PAGE_SIZE);
 	sg_init_one(&region->sg, region->page, PAGE_SIZE);
-	if (!ib_uses_virt_dma(qp->device) ||
-	    !ib_dma_map_sg(qp->device, &region->sg, 1, DMA_BIDIRECTIONAL))
+	if (!ib_dma_map_sg(qp->device, &region->sg, 1, DMA_BIDIRECTIONAL))
 		return -EIO;
+	region->mapped_for = qp->device;
 
 	reg.mr = ib_alloc_mr(qp->pd, IB_MR_TYPE_MEM_REG, 1);
 	if (IS_ERR(reg.mr))
@@ -81,11 +100,13 @@ static int region_create(struct region *region, struct ib_qp *qp, int access)
 	return post_and_wait(qp, &reg.wr);
 }
 
-static void region_destroy(struct region *region)
+/* Gives the page back to the CPU. */
+static void region_release(struct region *region)
 {
 	if (region->mr)
 		ib_dereg_mr(region->mr);
-	kfree(region->page);
+	if (region->mapped_for)
+		ib_dma_unmap_sg(region->mapped_for, &region->sg, 1, DMA_BIDIRECTIONAL);
 }
 
 /* Reads a page from the other end of a connection. */
@@ -108,10 +129,12 @@ int vt_rdma_read(struct ib_qp *reader, struct ib_qp *target)
 		read.rkey = from.mr->rkey;
 		err = post_and_wait(reader, &read.wr);
 	}
+	region_release(&to);
+	region_release(&from);
 	if (!err && memcmp(from.page, to.page, PAGE_SIZE))
 		err = -EBADMSG;
-	region_destroy(&to);
-	region_destroy(&from);
+	kfree(to.page);
+	kfree(from.page);
 	return err;
 }
 

@@ -9,6 +9,7 @@ use crate::{
 use core::net::SocketAddr;
 use kernel::{
     error::to_result,
+    str::CString,
     sync::atomic::{
         Atomic,
         Relaxed, //
@@ -123,7 +124,7 @@ pub(crate) fn standalone(a: &Source) -> Result {
 }
 
 fn params() -> ConnParams<'static> {
-    ConnParams::new().initiator_depth(1).responder_resources(1)
+    ConnParams::new().initiator_depth(3).responder_resources(2)
 }
 
 struct Acceptor {
@@ -135,7 +136,9 @@ impl Acceptor {
     fn accept(&mut self, mut request: ConnectRequest) -> Result {
         let rig = self.rig.take().ok_or(EBUSY)?;
         let qp = request.create_qp(&rig.init(), rig.recorder.clone())?;
-        let connection = request.accept(&params(), ())?;
+        let limits = Limits::of(rig.pd.device());
+        let params = ConnParams::new().depths_for(request.params(), &limits);
+        let connection = request.accept(&params, ())?;
         *self.accepted.lock() = Some((End { rig, qp }, connection));
         Ok(())
     }
@@ -179,7 +182,9 @@ fn connect(a: &Source, context: PollContext) -> Result<Pair> {
     let rig = Rig::new(a, context)?;
     let mut route = route(ip, address)?;
     let qp = route.create_qp(&rig.init(), rig.recorder.clone())?;
-    let (active, _) = route.connect_wait(&params(), (), TIMEOUT)?;
+    let (active, reply) = route.connect_wait(&params(), (), TIMEOUT)?;
+    let granted = reply.params();
+    check!((granted.initiator_depth, granted.responder_resources) == (3, 2));
     check_soon!(accepted.lock().is_some());
     let (end, passive) = accepted.lock().take().ok_or(EBADMSG)?;
     Ok(Pair(End { rig, qp }, end, [active, passive]))
@@ -248,9 +253,24 @@ pub(crate) fn too_long(a: &Source) -> Result {
 pub(crate) fn rdma_read(a: &Source) -> Result {
     let Pair(x, y, _connections) = connect(a, PollContext::Workqueue)?;
     exchange(&x, &y, 1)?;
-    // SAFETY: Both queue pairs are open, and nothing closes them meanwhile.
-    to_result(unsafe { c_half::vt_rdma_read(x.qp.as_raw(), y.qp.as_raw()) })?;
+    // SAFETY: `with_raw` keeps both queue pairs.
+    let read = |from, to| unsafe { c_half::vt_rdma_read(from, to) };
+    to_result(x.qp.with_raw(|from| y.qp.with_raw(|to| read(from, to)))??)?;
     exchange(&x, &y, 1)
+}
+
+/// A peer that asks for more than the device has gets what it has.
+pub(crate) fn depths(a: &Source) -> Result {
+    let (mut peer, mut limits) = (PeerParams::default(), Limits::of(a.device()));
+    (peer.initiator_depth, peer.responder_resources) = (200, 255);
+    (limits.max_initiator_depth, limits.max_responder_resources) = (16, 256);
+    let got = ConnParams::new().depths_for(&peer, &limits);
+    let want = ConnParams::new()
+        .initiator_depth(16)
+        .responder_resources(255);
+    let text = |params| CString::try_from_fmt(fmt!("{params:?}"));
+    check!(text(got)?.to_bytes() == text(want)?.to_bytes());
+    connect(a, PollContext::Workqueue).map(drop)
 }
 
 /// Prints the attributes that follow from the route to `peer`.

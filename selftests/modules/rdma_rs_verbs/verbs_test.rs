@@ -72,7 +72,9 @@ mod connected;
 #[path = "../common/control.rs"]
 mod control;
 mod datagram;
+mod describe;
 mod objects;
+mod raw;
 mod recorder;
 
 module! {
@@ -213,6 +215,10 @@ impl control::Handler for Tests {
             "flush" => objects::flush(a),
             "own-callback" => objects::own_callback(a),
             "event" => objects::event(a),
+            "with-raw" => raw::close_meanwhile(a),
+            "limits" => describe::limits(a, reply),
+            "words" => describe::words(a, reply),
+            "depths" => connected::depths(a),
             "race" => objects::race(a, args.parse()?),
             "no-memory" => objects::no_memory(a, &self.source(args)?, reply),
             "keep" => objects::keep(a, args.word()?, &mut self.0.kept.lock()),

@@ -1,0 +1,59 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+# needs: !CONFIG_KASAN
+#
+# What can be checked of an installation without building the module again.
+# install.sh does the whole of it in a clean root.
+
+# shellcheck source=scripts/lib/build.sh
+. "$(dirname "$0")/../../scripts/lib/build.sh"
+# shellcheck source=selftests/lib.sh
+. "$TOP/selftests/lib.sh"
+
+# staged TARGET: makes it in the guest's build, for a system whose root is $stage.
+staged() {
+	in_root make -s -C "$BUILD" "${KBUILD[@]}" CONFIG_MODULE_SIG_ALL= INSTALL_MOD_PATH="/src/$stage" "$1"
+}
+
+package_is_whole() {
+	local packaged sources
+
+	packaged=$(dpkg-deb -c "$("$TOP/scripts/make-deb")" | sed -n 's|.* \./usr/src/[^/]*/||p')
+	sources=$(sed -nE 's/^(source_.* := |  )([^/ ][^ ]*\.rs)( \\)?$/\2/p' "$TOP/$BUILD/crate/.rdma_cm_rs.o.cmd")
+	expect_match "$sources" 'verbs\.rs' "what the compiler read"
+	expect_eq "$(comm -23 <(sort <<<"$sources") <(sort <<<"$packaged"))" "" "files that the package lacks"
+}
+
+consumers_work() {
+	local language
+
+	staged install
+	cp -r "$TOP/selftests/host/outside" "$TOP/$stage/work/"
+	for language in rust c; do
+		kbuild -s W=e M="/src/$stage/work/outside/$language" RDMA_CM_RS="/src/$modules/rdma_cm_rs"
+	done
+	ONLY=none "$TOP/scripts/vm" --share "$TOP/$stage" -- \
+		sh -c 'modprobe rdma_cm && selftests/host/outside/load'
+}
+
+nothing_is_left() {
+	[ -e "$TOP/$modules/rdma_cm_rs" ] || fail "nothing is installed"
+	staged uninstall
+	expect_eq "$(find "$TOP/$modules" -name '*rdma_cm_rs*')" "" "files left"
+	expect_fail grep -q rdma_cm_rs "$TOP/$modules/modules.dep"
+}
+
+need_kernel
+open_build "$FLAVOUR"
+build_module || die "rdma_cm_rs did not build."
+close_build
+stage=$(cd "$TOP" && mktemp -d build/staged.XXXXXX)
+defer rm -rf "$TOP/$stage"
+modules=$stage/lib/modules/$(<"$CACHE/$KERNEL_DIR/obj/include/config/kernel.release")
+mkdir -p "$TOP/$modules" "$TOP/$stage/work"
+touch "$TOP/$modules"/modules.{dep,order,builtin,builtin.modinfo}
+
+t "the package has every file of the crate" package_is_whole
+t "outside Rust and C consumers work on what make install leaves" consumers_work
+t "make uninstall leaves nothing behind" nothing_is_left
+run_tests

@@ -1,0 +1,287 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Checks that each buffer comes back once, in order and with the right bytes.
+
+use core::str::FromStr;
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        Arc, //
+    },
+    time::{
+        delay::udelay,
+        Delta, //
+    }, //
+};
+use rdma_cm_rs::verbs::*;
+
+const LEN: usize = 200;
+
+/// What the adapter writes to a receive buffer while it destroys a dead queue pair.
+const LAST_WRITE: u8 = 0xde;
+
+/// Makes the last handler log the counts, which no command can ask for any more.
+pub(crate) static UNLOADING: Atomic<bool> = Atomic::new(false);
+
+/// The counts of all queue pairs of a scene.
+pub(crate) struct Tally {
+    qps: Atomic<u32>,
+    owed: Atomic<u32>,
+    received: Atomic<u32>,
+    flushed: Atomic<u32>,
+    last_writes: Atomic<u32>,
+    faults: Atomic<u32>,
+}
+
+impl Tally {
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let this = Self {
+            qps: Atomic::new(0),
+            owed: Atomic::new(0),
+            received: Atomic::new(0),
+            flushed: Atomic::new(0),
+            last_writes: Atomic::new(0),
+            faults: Atomic::new(0),
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    fn check(&self, holds: bool, fault: &str) {
+        if !holds && self.faults.fetch_add(1, Relaxed) < 4 {
+            pr_err!("fault: {fault}\n");
+        }
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "qps={} owed={} faults={} received={} flushed={} last_writes={}",
+            self.qps.load(Relaxed),
+            self.owed.load(Relaxed),
+            self.faults.load(Relaxed),
+            self.received.load(Relaxed),
+            self.flushed.load(Relaxed),
+            self.last_writes.load(Relaxed),
+        )
+    }
+}
+
+/// How a queue pair's handler behaves.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Mode {
+    Plain,
+    /// Each buffer that succeeds is posted again.
+    Busy,
+    /// Each call takes so long that a second poller would overtake it.
+    Slow,
+    /// Several tasks post, so that nobody knows the order.
+    Unordered,
+}
+
+impl FromStr for Mode {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "plain" => Ok(Self::Plain),
+            "slow" => Ok(Self::Slow),
+            "unordered" => Ok(Self::Unordered),
+            _ => Err(EINVAL),
+        }
+    }
+}
+
+pub(crate) struct Buffer {
+    /// Its place in the order of posting.
+    serial: u32,
+    bytes: KVec<u8>,
+}
+
+impl SendBuffer for Buffer {
+    fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl RecvBuffer for Buffer {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+}
+
+/// Every byte of a connection's message with this serial number.
+fn filler(serial: u32) -> u8 {
+    (serial % 127) as u8 + 1
+}
+
+struct Queue {
+    posted: Atomic<u32>,
+    returned: Atomic<u32>,
+}
+
+impl Queue {
+    fn new() -> Self {
+        Self {
+            posted: Atomic::new(0),
+            returned: Atomic::new(0),
+        }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.posted.load(Relaxed) == self.returned.load(Relaxed)
+    }
+}
+
+/// The counts of one queue pair.
+struct Books {
+    tally: Arc<Tally>,
+    mode: Mode,
+    sends: Queue,
+    recvs: Queue,
+}
+
+impl Books {
+    fn lend(
+        &self,
+        queue: &Queue,
+        post: impl FnOnce(u32) -> Result<(), PostError<Buffer>>,
+    ) -> Result {
+        let serial = queue.posted.fetch_add(1, Relaxed);
+        self.tally.owed.add(1, Relaxed);
+        post(serial).map_err(|refused| {
+            let same = refused.buffer.serial == serial;
+            self.tally.check(same, "a refusal had another buffer");
+            queue.posted.fetch_sub(1, Relaxed);
+            self.tally.owed.fetch_sub(1, Relaxed);
+            refused.error
+        })
+    }
+
+    fn recv(&self, qp: &Qp<Ledger>, mut bytes: KVec<u8>) -> Result {
+        bytes.fill(0);
+        self.lend(&self.recvs, |serial| qp.post_recv(Buffer { serial, bytes }))
+    }
+
+    fn send(&self, qp: &Qp<Ledger>, mut bytes: KVec<u8>, immediate: bool) -> Result {
+        self.lend(&self.sends, |serial| {
+            bytes.fill(filler(serial));
+            let request = SendRequest::new(Buffer { serial, bytes });
+            qp.post_send(match immediate {
+                true => request.immediate(serial),
+                false => request,
+            })
+        })
+    }
+
+    /// Returns whether to post the buffer again.
+    fn take_back(&self, queue: &Queue, buffer: &Buffer, completion: &Completion) -> bool {
+        let (tally, busy) = (&self.tally, self.mode == Mode::Busy);
+        let in_order = queue.returned.fetch_add(1, Relaxed) == buffer.serial;
+        tally.check(in_order || self.mode == Mode::Unordered, "out of order");
+        match completion.status() {
+            Status::Success => {}
+            Status::Flushed => tally.flushed.add(1, Relaxed),
+            _ => tally.check(busy, "a request failed"),
+        }
+        if self.mode == Mode::Slow {
+            udelay(Delta::from_micros(500));
+        }
+        tally.owed.fetch_sub(1, Full);
+        busy && completion.is_ok()
+    }
+}
+
+/// A queue pair's handler. It counts as open until this is dropped.
+pub(crate) struct Ledger(Arc<Books>);
+
+impl Handler for Ledger {
+    type SendBuffer = Buffer;
+    type RecvBuffer = Buffer;
+
+    fn sent(&self, qp: &Qp<Self>, buffer: Buffer, completion: &Completion) {
+        if self.0.take_back(&self.0.sends, &buffer, completion) {
+            // A refusal ends the traffic, and is no fault.
+            let _ = self.0.send(qp, buffer.bytes, false);
+        }
+    }
+
+    fn received(&self, qp: &Qp<Self>, buffer: Buffer, completion: &Completion) {
+        let (tally, serial) = (&self.0.tally, buffer.serial);
+        if completion.is_ok() {
+            tally.check(completion.byte_len() == LEN, "wrong length");
+            tally.check(*buffer.bytes == [filler(serial); LEN], "wrong bytes");
+            let number = completion.immediate();
+            tally.check(number.is_none_or(|n| n == serial), "wrong immediate");
+            tally.received.add(1, Relaxed);
+        } else if buffer.bytes.first() == Some(&LAST_WRITE) {
+            tally.last_writes.add(1, Relaxed);
+        }
+        if self.0.take_back(&self.0.recvs, &buffer, completion) {
+            let _ = self.0.recv(qp, buffer.bytes);
+        }
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        let tally = &*self.0.tally;
+        if tally.qps.fetch_sub(1, Full) == 1 && UNLOADING.load(Relaxed) {
+            pr_info!("at last: {tally}\n");
+        }
+    }
+}
+
+/// A queue pair with its counts.
+#[derive(Clone)]
+pub(crate) struct End {
+    pub(crate) qp: Qp<Ledger>,
+    books: Arc<Books>,
+}
+
+impl End {
+    pub(crate) fn new(
+        tally: &Arc<Tally>,
+        mode: Mode,
+        create: impl FnOnce(Arc<Ledger>) -> Result<Qp<Ledger>>,
+    ) -> Result<Self> {
+        let books = Books {
+            tally: tally.clone(),
+            mode,
+            sends: Queue::new(),
+            recvs: Queue::new(),
+        };
+        let books = Arc::new(books, GFP_KERNEL)?;
+        tally.qps.add(1, Relaxed);
+        let qp = create(Arc::new(Ledger(books.clone()), GFP_KERNEL)?)?;
+        Ok(Self { qp, books })
+    }
+
+    pub(crate) fn init(&self) -> Result {
+        let attr = QpAttr::new(QpState::Init).port(1).pkey_index(0);
+        self.qp.modify(&attr.remote_access(false, false))
+    }
+
+    pub(crate) fn recv(&self, count: u32) -> Result {
+        (0..count).try_for_each(|_| self.books.recv(&self.qp, KVec::zeroed(LEN, GFP_KERNEL)?))
+    }
+
+    pub(crate) fn send(&self, count: u32, immediate: bool) -> Result {
+        (0..count).try_for_each(|_| {
+            let bytes = KVec::zeroed(LEN, GFP_KERNEL)?;
+            self.books.send(&self.qp, bytes, immediate)
+        })
+    }
+
+    /// Returns whether every buffer is back.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.books.sends.is_settled() && self.books.recvs.is_settled()
+    }
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Posts: which are refused, which are lost, and which reach rxe.
+ */
+
+#include <linux/delay.h>
+
+#include "quirks.h"
+
+/* Long enough that two tasks which post in a loop will meet. */
+#define UNLOCKED_POST_US	200
+
+/* rxe gives this number to no queue pair. */
+#define NO_SUCH_QP		0xfffffe
+
+#define FOR_RXE			1
+
+/* Returns FOR_RXE, or what the post returns without rxe having seen it. */
+static int intercept(struct quirky_qp *qp, bool is_recv, u64 wr_id)
+{
+	enum ib_qp_state state = READ_ONCE(qp->state);
+	struct adapter *adapter = qp->adapter;
+	struct ib_qp *ibqp = qp->ibqp;
+
+	if (shows(adapter, UNLOCKED_POSTS)) {
+		if (atomic_inc_return(&qp->posting[is_recv]) > 1)
+			complain(adapter, "two tasks posted to one queue at once");
+		udelay(UNLOCKED_POST_US);
+		atomic_dec(&qp->posting[is_recv]);
+	}
+
+	if (READ_ONCE(qp->failed))
+		return -EIO;
+	if (state == IB_QPS_RESET)
+		return shows(adapter, POSTS_IN_RESET) ? 0 : FOR_RXE;
+	if (READ_ONCE(qp->detached))
+		return 0;
+	if (state != IB_QPS_ERR)
+		return FOR_RXE;
+	if (is_recv && shows(adapter, MISSES_FLUSH))
+		return 0;
+	if (!shows(adapter, FAILED_POST_COMPLETES))
+		return FOR_RXE;
+	add_silent_flush(is_recv ? ibqp->recv_cq : ibqp->send_cq, ibqp, wr_id);
+	return -ENOMEM;
+}
+
+/* A dead device sends nothing, but ib_mad gets an error or a completion. It posts no chains. */
+static int post_mad(struct adapter *adapter, struct ib_qp *ibqp, const struct ib_send_wr *wr,
+		    const struct ib_send_wr **bad_wr)
+{
+	struct ib_ud_wr copy = *ud_wr(wr);
+	int err = -EIO;
+
+	if (shows(adapter, DETACHED) || shows(adapter, LOSES_MADS))
+		copy.remote_qpn = NO_SUCH_QP;
+	if (!shows(adapter, INTERNAL_ERROR))
+		err = adapter->rxe->post_send(ibqp, &copy.wr, bad_wr);
+	if (err)
+		*bad_wr = wr;
+	return err;
+}
+
+static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
+			    const struct ib_send_wr **bad_wr)
+{
+	struct quirky_qp *qp = to_quirky_qp(ibqp);
+	int err;
+
+	if (!qp->adapter)
+		return to_adapter(ibqp->device)->rxe->post_send(ibqp, wr, bad_wr);
+
+	for (const struct ib_send_wr *each = wr; each; each = each->next)
+		if (!(each->send_flags & IB_SEND_INLINE))
+			check_mapped(ibqp, each->sg_list, each->num_sge);
+	if (ibqp->qp_type == IB_QPT_GSI)
+		return post_mad(qp->adapter, ibqp, wr, bad_wr);
+
+	err = intercept(qp, false, wr->wr_id);
+	if (err == FOR_RXE)
+		return qp->adapter->rxe->post_send(ibqp, wr, bad_wr);
+	if (err)
+		*bad_wr = wr;
+	return err;
+}
+
+static int quirks_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
+			    const struct ib_recv_wr **bad_wr)
+{
+	struct quirky_qp *qp = to_quirky_qp(ibqp);
+	int err;
+
+	for (const struct ib_recv_wr *each = wr; each; each = each->next)
+		check_mapped(ibqp, each->sg_list, each->num_sge);
+
+	err = intercept(qp, true, wr->wr_id);
+	if (err != FOR_RXE) {
+		if (err)
+			*bad_wr = wr;
+		return err;
+	}
+
+	/* Under the lock, the request cannot be delivered before it is noted. */
+	guard(spinlock_irqsave)(&to_quirky_cq(ibqp->recv_cq)->lock);
+	err = qp->adapter->rxe->post_recv(ibqp, wr, bad_wr);
+	if (!err && wr->num_sge && wr->sg_list->length &&
+	    wr->sg_list->lkey == ibqp->pd->local_dma_lkey) {
+		qp->last_recv_id = wr->wr_id;
+		qp->last_recv_addr = wr->sg_list->addr;
+	}
+	return err;
+}
+
+void wrap_post_ops(struct ib_device *ibdev)
+{
+	ibdev->ops.post_send = quirks_post_send;
+	ibdev->ops.post_recv = quirks_post_recv;
+}

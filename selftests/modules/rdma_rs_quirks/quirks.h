@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * A layer over rxe's operations that does real DMA, and has the habits of real
+ * adapters behind switches. Queue pairs of user space pass straight through.
+ */
+#ifndef RDMA_RS_QUIRKS_H
+#define RDMA_RS_QUIRKS_H
+
+#include <linux/kfifo.h>
+#include <rdma/ib_verbs.h>
+
+/* Each names a driver that has it. */
+enum habit {
+	/*
+	 * bnxt_re, irdma: the firmware is dead. Every command but a destroy
+	 * fails, and nothing completes. The queue pairs stay so after a revival.
+	 */
+	DETACHED,
+	/*
+	 * mlx5: the firmware is dead. Posts fail, and the move to ERR succeeds
+	 * without effect. OWN_DRAIN still flushes.
+	 */
+	INTERNAL_ERROR,
+	/*
+	 * mlx5, mlx4, hns: there are drain_sq and drain_rq. They wait without a
+	 * bound, so they go with no habit that loses completions.
+	 */
+	OWN_DRAIN,
+	/* qedr: the move from INIT to ERR flushes nothing. */
+	INIT_UNFLUSHED,
+	/* mlx5, mlx4, irdma: a post in RESET succeeds, and never completes. */
+	POSTS_IN_RESET,
+	/* rdmavt: a receive that is posted in ERR was too late for the flush. */
+	MISSES_FLUSH,
+	/* mana: two posts to one queue at once corrupt it. */
+	UNLOCKED_POSTS,
+	/* mana: the port comes from the init attributes. */
+	NEEDS_PORT,
+	/* mana: the move to ERR flushes nothing. */
+	NEVER_FLUSHES,
+	/* bnxt_re: a post in ERR is queued, and then fails for want of memory. */
+	FAILED_POST_COMPLETES,
+	/* hns: a receive with an immediate has IB_WC_WITH_IMM for an opcode. */
+	IMM_OPCODE,
+	/* bnxt_re: only QP1 is told of a datagram's network header. */
+	NO_GRH,
+	/* bnxt_re: a GID's context is freed with its address, held or not. */
+	FREES_GID_CONTEXT,
+	/* Any fabric: management datagrams are sent, and do not arrive. */
+	LOSES_MADS,
+	HABITS
+};
+
+/**
+ * struct adapter - an rxe device under the layer
+ * @ibdev: the device
+ * @rxe: its operations as they were
+ * @habits: those that are switched on
+ * @hits: how often each has changed an outcome, or watched a call
+ * @requests: how many scatter entries were posted with a DMA address
+ * @last_writes: how many dead queue pairs wrote to a buffer as they were destroyed
+ * @lock: protects @qps
+ * @qps: the kernel's queue pairs but QP1
+ */
+struct adapter {
+	struct ib_device *ibdev;
+	const struct ib_device_ops *rxe;
+	unsigned long habits;
+	atomic_t hits[HABITS];
+	atomic_t requests;
+	atomic_t last_writes;
+	struct mutex lock;
+	struct list_head qps;
+};
+
+/**
+ * struct quirky_cq - what follows rxe's completion queue in memory
+ * @adapter: its device
+ * @lock: protects @ready, and the last receive of each queue pair that reports here
+ * @ready: completions that have left rxe's queue and passed the habits
+ */
+struct quirky_cq {
+	struct adapter *adapter;
+	spinlock_t lock;
+	DECLARE_KFIFO_PTR(ready, struct ib_wc);
+};
+
+/**
+ * struct quirky_qp - what follows rxe's queue pair in memory
+ * @adapter: its device, or NULL if user space has it
+ * @ibqp: the queue pair
+ * @node: in the adapter's list
+ * @state: where it was last moved to
+ * @detached: it has met DETACHED
+ * @failed: it has met INTERNAL_ERROR
+ * @unflushed: its flushed requests do not complete
+ * @posting: how many tasks are posting to the send and to the receive queue
+ * @last_recv_id: the latest receive
+ * @last_recv_addr: its buffer, or 0 once it has completed
+ */
+struct quirky_qp {
+	struct adapter *adapter;
+	struct ib_qp *ibqp;
+	struct list_head node;
+	enum ib_qp_state state;
+	bool detached;
+	bool failed;
+	bool unflushed;
+	atomic_t posting[2];
+	u64 last_recv_id;
+	u64 last_recv_addr;
+};
+
+static inline struct quirky_cq *to_quirky_cq(struct ib_cq *cq)
+{
+	return (void *)cq + cq->device->ops.size_ib_cq - sizeof(struct quirky_cq);
+}
+
+static inline struct quirky_qp *to_quirky_qp(struct ib_qp *qp)
+{
+	return (void *)qp + qp->device->ops.size_ib_qp - sizeof(struct quirky_qp);
+}
+
+static inline bool has(struct adapter *adapter, enum habit habit)
+{
+	return test_bit(habit, &adapter->habits);
+}
+
+static inline void hit(struct adapter *adapter, enum habit habit)
+{
+	atomic_inc(&adapter->hits[habit]);
+}
+
+/* Whether the habit is on, for a caller that then acts on it. */
+static inline bool shows(struct adapter *adapter, enum habit habit)
+{
+	if (!has(adapter, habit))
+		return false;
+	hit(adapter, habit);
+	return true;
+}
+
+/* How a command to the firmware ends before it has begun: 0 if that is alive. */
+static inline int dead_command(struct adapter *adapter)
+{
+	if (shows(adapter, DETACHED))
+		return -ETIMEDOUT;
+	return shows(adapter, INTERNAL_ERROR) ? -ENOLINK : 0;
+}
+
+/* adapter.c */
+extern struct mutex adapters_lock;
+extern atomic_t complaints;
+struct adapter *to_adapter(struct ib_device *ibdev);
+struct adapter *find_adapter(const char *name);
+void complain(struct adapter *adapter, const char *what);
+
+/* commands.c */
+void commands_init(void);
+void commands_exit(void);
+
+/* cq.c */
+void wrap_cq_ops(struct ib_device *ibdev);
+void collect_completions(struct ib_cq *ibcq);
+void add_silent_flush(struct ib_cq *ibcq, struct ib_qp *ibqp, u64 wr_id);
+
+/* dma.c */
+struct device *create_dma_device(void);
+void check_mapped(struct ib_qp *ibqp, const struct ib_sge *sges, int count);
+
+/* drain.c */
+void offer_drain(struct adapter *adapter, bool offer);
+
+/* mistakes.c */
+int make_mistake(struct ib_device *ibdev, const char *which);
+
+/* post.c */
+void wrap_post_ops(struct ib_device *ibdev);
+
+/* qp.c */
+void wrap_qp_ops(struct ib_device *ibdev);
+void kill_qps(struct adapter *adapter, enum habit how);
+
+#endif /* RDMA_RS_QUIRKS_H */
