@@ -58,7 +58,7 @@ unadopt: ## undo that
 run: ## show the module at work
 	@ONLY="$$(sed -n 's/^# modules: //p' scripts/guest/story)" scripts/vm -- scripts/guest/story
 
-test: ## run the tests (TESTS="a.sh b.sh", MATCH=regex, ONLY="module directories")
+test: ## run the tests (TESTS="a.sh b.sh", MATCH=regex, ONLY="module directories", QUICK=1)
 	@scripts/test $(TESTS)
 
 stress: ## race lookups, connections and removals
