@@ -189,6 +189,8 @@ impl ConnectRequest {
 
     /// Accepts the request: `rdma_accept`. Sleeps.
     ///
+    /// `handler` and the QP's handler can be called before this returns.
+    ///
     /// No QP or bad parameters give `EINVAL`. That and `ENOMEM` hand the request back and drop
     /// `handler` unused. If rdma_cm fails, it has rejected the request.
     pub fn accept<H: ConnectionHandler>(

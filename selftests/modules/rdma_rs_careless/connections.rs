@@ -84,12 +84,14 @@ impl Handler for Actor {
     fn sent(&self, _: &Qp<Self>, _: KVec<u8>, _: &Completion) {}
 
     fn received(&self, _: &Qp<Self>, _: KVec<u8>, _: &Completion) {
+        drop(self.accepting.lock());
         self.enter(Callback::Completion);
     }
 }
 
 impl ConnectionHandler for Actor {
     fn event(&mut self, _: &Id, event: Event<'_>) {
+        drop(self.accepting.lock());
         match event {
             Event::Established(_) => self.enter(Callback::Established),
             Event::Closing(_) => self.enter(Callback::Closing),
@@ -153,6 +155,7 @@ impl ListenHandler for Door {
                 }
             }
             Policy::Keep => {
+                let _accepting = stage.accepting.lock();
                 let _ = accept(stage, request).and_then(|handles| stage.keep(handles));
             }
             Policy::Hold => {

@@ -83,6 +83,9 @@ pub(crate) struct Bag {
 pub(crate) struct Stage {
     #[pin]
     pub(crate) bag: Mutex<Bag>,
+    /// Held from an accept until its handles are in the bag. Their callbacks can start in between.
+    #[pin]
+    pub(crate) accepting: Mutex<()>,
     #[pin]
     plan: Mutex<Option<(Callback, Mischief)>>,
     counts: [Atomic<u32>; Callback::Completion as usize + 1],
@@ -94,6 +97,7 @@ impl Stage {
         Arc::pin_init(
             pin_init!(Self {
                 bag <- new_mutex!(Bag::default()),
+                accepting <- new_mutex!(()),
                 plan <- new_mutex!(None),
                 counts: core::array::from_fn(|_| Atomic::new(0)),
                 live: Atomic::new(0),
