@@ -5,7 +5,7 @@
  * A librdmacm peer with no manners. ADDRESS is IPv4. The modes:
  *
  *   send HEX         connect with these bytes; print the answer and its data
- *   lengths MAX      connect with 0 to MAX patterned bytes; for each, print how
+ *   lengths MIN MAX  connect with MIN to MAX patterned bytes; for each, print how
  *                    many come back in the reject
  *   vanish STEP N    N times, go away after "request", "response" (RoCE only)
  *                    or "established"
@@ -157,9 +157,9 @@ static void send_hex(const char *hex)
 	putchar('\n');
 }
 
-static void lengths(int max)
+static void lengths(int min, int max)
 {
-	for (int len = 0; len <= max; len++) {
+	for (int len = min; len <= max; len++) {
 		struct rdma_cm_id *id = request(pattern, len);
 		struct event event = next_event(DEADLINE_MS);
 		int same = 0;
@@ -337,8 +337,8 @@ int main(int argc, char **argv)
 
 	if (!strcmp(mode, "send") && argc == 1)
 		send_hex(argv[0]);
-	else if (!strcmp(mode, "lengths") && argc == 1)
-		lengths(atoi(argv[0]));
+	else if (!strcmp(mode, "lengths") && argc == 2)
+		lengths(atoi(argv[0]), atoi(argv[1]));
 	else if (!strcmp(mode, "vanish") && argc == 2)
 		vanish(argv[0], atoi(argv[1]));
 	else if (!strcmp(mode, "truncate") && !argc)

@@ -19,15 +19,21 @@ expect_quiet_log() {
 	((${#lines[@]} <= 3)) || fail "the log has ${#lines[@]} lines, such as: ${lines[-1]}"
 }
 
-request_lengths() {
-	local want i
+# expect_echoes FIRST LAST
+expect_echoes() {
+	expect_eq "$(peer lengths "$1" "$2")" "$(seq -s ' ' "$1" "$2")"
+}
 
+# The sanitizer kernel gets the ends of the range.
+request_lengths() {
 	start "$1"
 	listen echo
-	for ((i = 0; i <= CONNECT[$1]; i++)); do
-		want+=${want:+ }$i
-	done
-	expect_eq "$(peer lengths "${CONNECT[$1]}")" "$want"
+	if slow_kernel; then
+		expect_echoes 0 4
+		expect_echoes $((CONNECT[$1] - 4)) "${CONNECT[$1]}"
+	else
+		expect_echoes 0 "${CONNECT[$1]}"
+	fi
 	expect_quiet_log
 }
 

@@ -129,7 +129,8 @@ added_during_changes() {
 	done
 }
 
-t "a sequence of changes fills the same slots with and without the module" neutrality
+# Pure logic.
+slow_kernel || t "a sequence of changes fills the same slots with and without the module" neutrality
 t "the module loads and unloads cleanly, time after time" clean_unloads
 t "the module unloads straight after many deletions, and with its files open" unload_with_work_pending
 t "tables are right after a device or the module was added during changes" added_during_changes

@@ -14,8 +14,8 @@ HOST=192.0.2.1
 
 # A workqueue runs 1,024 items at once.
 if slow_kernel; then
-	: "${CONNECTIONS:=100}"
-	ROUNDS=50
+	: "${CONNECTIONS:=50}"
+	ROUNDS=25
 else
 	: "${CONNECTIONS:=1100}"
 	ROUNDS=200

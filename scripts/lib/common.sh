@@ -87,7 +87,6 @@ stage() {
 	local name=$1 dir=$CACHE/$1
 
 	[ ! -e "$dir/.done" ] || return 0
-	mkdir -p "$CACHE"
 	(
 		lock "$dir.lock" "$name"
 		[ ! -e "$dir/.done" ] || exit 0

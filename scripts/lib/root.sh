@@ -71,7 +71,8 @@ make_root() {
 # Sets ROOT to the root's name in the cache.
 need_root() {
 	[ "$(uname -m)" = x86_64 ] || die "the guest and its toolchain need an x86-64 host."
-	need_host_packages
+	mkdir -p "$CACHE"
+	(lock "$CACHE/host.lock" "the host's packages"; need_host_packages)
 	need_user_namespaces
 	ROOT=root-$(echo "${ROOT_PACKAGES[*]}" | digest)
 	stage "$ROOT" 4 "Making a Debian 13 root with the toolchain (about 2 minutes)" make_root
