@@ -8,6 +8,7 @@
 //! | `ib_device_try_get`, `ib_device_put` | [`DeviceRef`] |
 //! | `struct ib_client` | [`Client`] |
 //! | `ib_register_client`, `ib_unregister_client` | [`Registration`] |
+//! | `ib_register_event_handler` | [`Client::event`] |
 //! | `ib_get_client_data` | [`Devices::get`] |
 
 mod client;
@@ -15,6 +16,7 @@ mod client;
 pub(crate) use client::init;
 pub use client::{
     Client,
+    DeviceEvent,
     Devices,
     Registration, //
 };

@@ -7,7 +7,7 @@
 //! | Hear of devices | [`device::Client`] | `struct ib_client` |
 //! | Look up, choose and follow GIDs | [`gid_cache`] | `<rdma/ib_cache.h>` |
 //! | Describe a destination | [`ah_attr`] | `struct rdma_ah_attr` |
-//! | Send and receive | [`verbs`] | `<rdma/ib_verbs.h>` |
+//! | Send, receive, read and write | [`verbs`] | `<rdma/ib_verbs.h>`, `<rdma/rw.h>` |
 //! | Listen, connect and reject | [`cm`] | `<rdma/rdma_cm.h>` |
 //!
 //! Safe code cannot corrupt memory through this crate, even if it forgets a handle or keeps one
@@ -26,6 +26,7 @@ mod sys;
 
 pub use sys::{
     net,
+    AddressParam,
     Name, //
 };
 

@@ -17,8 +17,10 @@ pub(crate) mod wait;
 pub(crate) mod work;
 
 mod name;
+mod param;
 
 pub use name::Name;
+pub use param::AddressParam;
 pub(crate) use wait::explain;
 
 use kernel::prelude::*;

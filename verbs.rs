@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Enough verbs to send and receive, on RC and UD queue pairs.
+//! Verbs: sends and receives on RC and UD queue pairs, and remote memory access.
 //!
 //! | C | Rust |
 //! |---|---|
@@ -9,6 +9,13 @@
 //! | `ib_create_qp`, `ib_modify_qp` | [`Qp::new`], [`Qp::modify`] |
 //! | `ib_dma_map_single` and `ib_post_send` | [`Qp::post_send`] |
 //! | `ib_dma_map_single` and `ib_post_recv` | [`Qp::post_recv`] |
+//! | A mapping that stays, and `ib_dma_sync_single_for_*` | [`DmaBuffer`] |
+//! | `sg_list` of a request | [`SendSegments`], [`RecvSegments`] |
+//! | `struct scatterlist`, `sgl_alloc` | [`SgList`], [`SgTable`], [`Pages`] |
+//! | `rdma_rw_ctx_*` | [`Qp::post_read`], [`Qp::post_write`], [`Qp::post_write_and_send`] |
+//! | `ib_mr_pool_*`, `IB_WR_REG_MR` | [`MrPool`], [`MrPool::expose`] |
+//! | `IB_WR_LOCAL_INV`, `IB_WR_SEND_WITH_INV` | [`Exposure::invalidate`], [`SendRequest::invalidate`] |
+//! | `ib_cq_pool_get`, `ib_create_srq` | [`CqPool`], [`Srq`] |
 //! | `ib_cqe.done`, `struct ib_wc` | [`Handler`], [`Completion`] |
 //! | `ib_drain_qp` and `ib_destroy_qp` | [`Qp::close`], [`Qp::wait_closed`] |
 //! | `ib_dealloc_pd`, `ib_free_cq`, `rdma_destroy_ah` | `drop` |
@@ -19,10 +26,35 @@
 //! Handles can be dropped in any order and any context. An object keeps alive what it was made
 //! from, and is freed on a workqueue. Until then it delays the removal of its device.
 //!
-//! Memory registration, RDMA reads and writes, scatter lists and shared receive queues are not
-//! covered. C can do them through [`Pd::as_raw`] and [`Qp::with_raw`].
+//! Atomics, memory windows and T10 protection are not covered. C can do them through
+//! [`Pd::as_raw`] and [`Qp::with_raw`].
 //!
-//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h) and
+//! [`include/rdma/rw.h`](srctree/include/rdma/rw.h)
+//!
+//! # Memory that a peer can reach
+//!
+//! No reference ever exists to bytes that a device or a peer may write. A request takes the value
+//! that owns them, borrows them from it once, and does not use it again until the access is over:
+//!
+//! | The bytes are those of | The access ends with |
+//! |---|---|
+//! | A send, receive, read or write | Its completion, a later one if it is unsignalled, or the destruction of the queue pair |
+//! | A read that fails on iWARP | The destruction of the queue pair, since the peer has a key to them |
+//! | An [`Exposure`] | A completed invalidation or the deregistration of its region |
+//!
+//! - A key is valid on every queue pair of its protection domain. So no queue pair's end ends an
+//!   exposure, and peers that must not see each other's data need a domain each.
+//! - A peer can name any key in a send that invalidates. The crate matches it against the exposures
+//!   of that queue pair. An unknown or repeated key fails the receive, and releases nothing.
+//! - A region covers the bytes of its list and no more, and safe code can list only bytes that it
+//!   has initialised. Its address is not the kernel's, and its key changes at each use. A key has
+//!   only eight bits that change, so it guards against a late access, not against a guess.
+//! - On rxe and siw an invalidation only sets a flag, and a copy that has begun goes on. So on a
+//!   device without DMA the region is deregistered before a buffer returns, and no write follows.
+//!   siw can still finish *sending* the answer to a read that it has begun, until that peer's
+//!   connection is closed: if a peer may be hostile, close it before its exposure is given up.
+//! - If the device refuses to end an access, the buffer is leaked and the log says so.
 //!
 //! # Examples
 //!
@@ -64,13 +96,20 @@ mod ah;
 mod buffer;
 mod completion;
 mod cq;
+mod cq_pool;
 mod create;
 mod deferred;
+mod dma_buffer;
 mod drain;
+mod exposure;
+mod handler;
 mod limits;
 mod loan;
 mod mapping;
+mod messages;
+mod mr;
 mod multicast;
+mod pages;
 mod pd;
 mod poller;
 mod post;
@@ -78,8 +117,18 @@ mod qp;
 mod qp_attr;
 mod qp_init;
 mod qp_inner;
+mod recv_queue;
+mod regions;
+mod remote;
+mod rw;
+mod segments;
+mod send_queue;
+mod sg_list;
 mod slots;
+mod srq;
+mod srq_inner;
 mod teardown;
+mod transfer;
 mod upcall;
 
 pub use ah::Ah;
@@ -99,15 +148,23 @@ pub use cq::{
     CqInit,
     PollContext, //
 };
+pub use cq_pool::CqPool;
+pub use dma_buffer::DmaBuffer;
+pub use exposure::{
+    Exposure,
+    ExposureHandler,
+    MrPool, //
+};
+pub use handler::Handler;
 pub use limits::{
     Capability,
     Limits, //
 };
+pub use mapping::MAX_SEGMENTS;
+pub use mr::Access;
+pub use pages::Pages;
 pub use pd::Pd;
-pub use qp::{
-    Handler,
-    Qp, //
-};
+pub use qp::Qp;
 pub use qp_attr::{
     QpAttr,
     QpState, //
@@ -115,6 +172,22 @@ pub use qp_attr::{
 pub use qp_init::{
     QpInit,
     QpType, //
+};
+pub use remote::RemoteBuffer;
+pub use rw::Transfers;
+pub use segments::{
+    RecvSegments,
+    SendSegments, //
+};
+pub use send_queue::Room;
+pub use sg_list::{
+    SgList,
+    SgTable, //
+};
+pub use srq::{
+    Srq,
+    SrqEvent,
+    SrqHandler, //
 };
 
 pub(crate) use self::{

@@ -26,11 +26,13 @@ use super::{
     },
     reason::CloseReason,
     reject::Rejection,
-    wait::millis,
     wire::Message, //
 };
 use crate::{
-    sys::bindings,
+    sys::{
+        bindings,
+        wait::millis, //
+    },
     verbs::{
         self,
         Qp,

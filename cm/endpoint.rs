@@ -42,13 +42,13 @@ use super::{
     },
     upcall::upcall,
     vacating,
-    wait::millis, //
 };
 use crate::{
     net::Namespace,
     sys::{
         bindings,
-        unload::Consumer, //
+        unload::Consumer,
+        wait::millis, //
     },
     verbs::QpType,
 };

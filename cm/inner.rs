@@ -88,6 +88,8 @@ pub(super) struct IdInner {
     pub(super) raw: Atomic<*mut bindings::rdma_cm_id>,
     /// The module whose name the id shows. Requests inherit both from their listener.
     pub(super) creator: Consumer,
+    /// Whether it came from a peer's request.
+    pub(super) is_passive: bool,
     handles: Atomic<usize>,
     /// Serialises our calls into rdma_cm, as rdma_cm expects of the owner of an id.
     #[pin]
@@ -141,6 +143,7 @@ impl IdInner {
             try_pin_init!(Self {
                 raw: Atomic::new(core::ptr::null_mut()),
                 creator,
+                is_passive: room.is_some(),
                 handles: Atomic::new(0),
                 calls <- new_mutex!((), "Id::calls"),
                 mailbox <- new_spinlock_irq!(Mailbox::new(room), "Id::mailbox"),

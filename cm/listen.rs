@@ -201,6 +201,7 @@ impl ConnectRequest {
         let inner = &self.owner;
         let send = || {
             let mut raw = inner.conn_param(params, Message::Accept)?;
+            inner.heed(&self.params);
             inner.install(ForConnection(handler), Role::Connection)?;
             let id = inner.lock()?.fence();
             inner.update(|mailbox| mailbox.begin_handshake(id.wire()));

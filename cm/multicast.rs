@@ -23,9 +23,11 @@ use super::{
     mailbox::Role,
     params::Reply,
     reason::CloseReason,
+};
+use crate::sys::{
+    bindings,
     wait::millis, //
 };
-use crate::sys::bindings;
 
 /// How to take part in a multicast group: `enum ib_sa_mc_join_states`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

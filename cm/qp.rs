@@ -13,7 +13,10 @@ use super::{
     guard::HandlerGuard,
     inner::IdInner,
     mailbox::QueuePair,
-    params::ConnParams,
+    params::{
+        ConnParams,
+        PeerParams, //
+    },
     wire::Message, //
 };
 use crate::{
@@ -81,6 +84,13 @@ impl IdInner {
         Ok(())
     }
 
+    /// Notes a peer that serves no RDMA read.
+    pub(super) fn heed(&self, peer: &PeerParams) {
+        if let (0, Some(loan)) = (peer.initiator_depth, self.mailbox.lock().loan()) {
+            loan.limit_reads(0);
+        }
+    }
+
     /// Checks that the id can send `message` with `params`. The result points into them.
     pub(super) fn conn_param(
         &self,
@@ -95,6 +105,11 @@ impl IdInner {
             (None, Message::Connect) if id.is_datagram() => 0,
             (None, _) => return Err(EINVAL),
         };
-        params.lower(&id, message, qp_num)
+        let mut raw = params.lower(&id, message, qp_num)?;
+        if let Some(loan) = self.mailbox.lock().loan() {
+            raw.srq = loan.has_srq().into();
+            loan.limit_reads(raw.initiator_depth);
+        }
+        Ok(raw)
     }
 }

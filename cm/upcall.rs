@@ -128,11 +128,11 @@ impl Upcall<'_> {
             ADDR_RESOLVED => return Ok(self.resolve_route(inner)?),
             ROUTE_RESOLVED => inner.step(Input::Reached(Stage::Routed)),
             CONNECT_RESPONSE => {
-                let reply = self.reply()?;
+                let reply = self.reply(inner)?;
                 inner.update(|mailbox| mailbox.post_response(reply))
             }
             ESTABLISHED | MULTICAST_JOIN => {
-                let reply = self.reply()?;
+                let reply = self.reply(inner)?;
                 inner.update(|mailbox| mailbox.post_established(reply))
             }
             ADDR_CHANGE => inner.update(Mailbox::post_addr_change),
@@ -168,12 +168,15 @@ impl Upcall<'_> {
         Ok(CloseReason::Rejected(rejection))
     }
 
-    fn reply(&self) -> Result<Reply> {
+    fn reply(&self, inner: &IdInner) -> Result<Reply> {
         let mut reply = Reply {
             data: self.private_data()?,
             params: PeerParams::of(self.id, self.event),
             datagram: None,
         };
+        if !inner.is_passive {
+            inner.heed(&reply.params);
+        }
         if self.id.is_datagram() {
             // SAFETY: The events of a UD id use `ud`.
             let ud = unsafe { &self.event.param.ud };

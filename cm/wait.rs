@@ -4,16 +4,8 @@
 
 use kernel::{
     prelude::*,
-    sync::{
-        Arc,
-        CondVarTimeoutResult, //
-    },
-    task::MAX_SCHEDULE_TIMEOUT,
-    time::{
-        msecs_to_jiffies,
-        Delta,
-        Msecs, //
-    },
+    sync::Arc,
+    time::Msecs, //
 };
 
 use super::{
@@ -24,6 +16,7 @@ use super::{
     reason::CloseReason,
     state::Phase,
 };
+use crate::sys::wait::wait_until;
 
 impl IdInner {
     /// Waits until `ready` gives a value. Fails with `ETIMEDOUT` or `EINTR`.
@@ -32,21 +25,7 @@ impl IdInner {
         timeout: Option<Msecs>,
         ready: impl Fn(&mut Mailbox) -> Option<T>,
     ) -> Result<T> {
-        let mut left = timeout.map_or(MAX_SCHEDULE_TIMEOUT.unsigned_abs(), msecs_to_jiffies);
-        let mut mailbox = self.mailbox.lock();
-        loop {
-            if let Some(value) = ready(&mut mailbox) {
-                return Ok(value);
-            }
-            if left == 0 {
-                return Err(ETIMEDOUT);
-            }
-            left = match self.changed.wait_interruptible_timeout(&mut mailbox, left) {
-                CondVarTimeoutResult::Woken { jiffies } => jiffies,
-                CondVarTimeoutResult::Timeout => 0,
-                CondVarTimeoutResult::Signal { .. } => return Err(EINTR),
-            };
-        }
+        wait_until(&self.changed, &mut self.mailbox.lock(), timeout, ready)
     }
 
     /// As [`Self::wait_until`], for a step of set-up. Closes the id on a timeout or a signal.
@@ -69,13 +48,5 @@ impl IdInner {
                 ready(&mut self.mailbox.lock()).ok_or(reason)
             }
         }
-    }
-}
-
-/// Converts a timeout, which must be positive and below 24 days.
-pub(super) fn millis(timeout: Delta) -> Result<Msecs> {
-    match i32::try_from(timeout.as_millis_ceil()) {
-        Ok(millis @ 1..) => Ok(millis.unsigned_abs()),
-        _ => Err(EINVAL),
     }
 }

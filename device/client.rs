@@ -4,8 +4,10 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+mod events;
 mod registry;
 
+pub use events::DeviceEvent;
 pub(crate) use registry::init;
 
 use super::{
@@ -19,6 +21,7 @@ use crate::sys::{
     unload::Consumer, //
 };
 use core::any::TypeId;
+use events::Events;
 use kernel::{
     error::from_result,
     list::{
@@ -43,7 +46,7 @@ use registry::{
 
 /// A consumer that is told of every RDMA device. C: `struct ib_client`.
 ///
-/// Both callbacks may sleep, and calls for different devices may overlap.
+/// The callbacks may sleep, and calls for different devices may overlap.
 ///
 /// # Examples
 ///
@@ -76,6 +79,9 @@ pub trait Client: Send + Sync + 'static {
     /// Whether to pass over devices that offer no verbs to the kernel. C: `!no_kverbs_req`.
     const NEEDS_VERBS: bool = true;
 
+    /// Whether [`Self::event`] is to be called.
+    const WANTS_EVENTS: bool = false;
+
     /// A device has appeared, or was there at registration. After an error the client hears no more
     /// of it.
     fn add(&self, device: &DeviceRef) -> Result<Arc<Self::Data>>;
@@ -85,12 +91,22 @@ pub trait Client: Send + Sync + 'static {
     fn remove(&self, device: &Device, data: Arc<Self::Data>) {
         let _ = (device, data);
     }
+
+    /// Something has happened to the device, if [`Self::WANTS_EVENTS`]. C: `struct ib_event_handler`.
+    ///
+    /// Calls for one device come in order, after [`Self::add`] and before [`Self::remove`], and
+    /// include what happened during `add`. An event that repeats before it is handled comes once,
+    /// in its later place.
+    fn event(&self, device: &Device, data: &Self::Data, event: DeviceEvent) {
+        let _ = (device, data, event);
+    }
 }
 
 #[pin_data]
 struct Attached<D: 'static> {
     device: DeviceRef,
     data: Arc<D>,
+    events: Option<Events>,
     #[pin]
     links: ListLinks,
 }
@@ -142,16 +158,24 @@ impl<T: Client> Callbacks for Inner<T> {
     fn add(&self, device: &Device) -> Result {
         let device = device.try_get()?;
         // Nothing may fail once the client has added the device.
-        let attached = UniqueArc::new_uninit(GFP_KERNEL).inspect_err(|_| {
+        let prepare = || -> Result<_> {
+            let events = T::WANTS_EVENTS.then(|| Events::collect(TypeId::of::<T>(), &device));
+            Ok((UniqueArc::new_uninit(GFP_KERNEL)?, events.transpose()?))
+        };
+        let (attached, events) = prepare().inspect_err(|_| {
             pr_err!("{}: no memory to offer it to a client\n", device.name());
         })?;
         let data = self.client.add(&device)?;
         let Ok(attached) = attached.pin_init_with(pin_init!(Attached {
             device,
             data,
+            events,
             links <- ListLinks::new(),
         }));
-        self.devices.0.lock().push_back(attached.into());
+        let attached = ListArc::from(attached);
+        let added = attached.clone_arc();
+        self.devices.0.lock().push_back(attached);
+        added.events.as_ref().inspect(|events| events.open());
         Ok(())
     }
 
@@ -162,6 +186,12 @@ impl<T: Client> Callbacks for Inner<T> {
                 || self.client.remove(device, data),
             );
         }
+    }
+
+    fn event(&self, device: &Device, event: DeviceEvent) -> Result {
+        self.client
+            .event(device, &*self.devices.get(device)?, event);
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@
 #include <rdma/iw_cm.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/rdma_cm_ib.h>
+#include <rdma/rw.h>
 
 #include <rdma_cm_rs.h>
 

@@ -15,9 +15,21 @@ use kernel::{
     fmt,
     prelude::*,
     str::Formatter,
-    task::might_sleep,
+    sync::{
+        lock::{
+            Backend,
+            Guard, //
+        },
+        CondVar,
+        CondVarTimeoutResult, //
+    },
+    task::{
+        might_sleep,
+        MAX_SCHEDULE_TIMEOUT, //
+    },
     time::{
         msecs_to_jiffies,
+        Delta,
         Instant,
         Monotonic,
         Msecs, //
@@ -28,6 +40,37 @@ use kernel::{
 /// How long a wait lasts before the log explains it, and how often it then does.
 pub(crate) const FIRST_REPORT: Msecs = 1000;
 pub(crate) const NEXT_REPORT: Msecs = 10_000;
+
+/// Converts a timeout, which must be positive and below 24 days.
+pub(crate) fn millis(timeout: Delta) -> Result<Msecs> {
+    match i32::try_from(timeout.as_millis_ceil()) {
+        Ok(millis @ 1..) => Ok(millis.unsigned_abs()),
+        _ => Err(EINVAL),
+    }
+}
+
+/// Waits on `changed` until `ready` gives a value. Fails with `ETIMEDOUT` or `EINTR`.
+pub(crate) fn wait_until<T: Unpin, B: Backend, R>(
+    changed: &CondVar,
+    guard: &mut Guard<'_, T, B>,
+    timeout: Option<Msecs>,
+    ready: impl Fn(&mut T) -> Option<R>,
+) -> Result<R> {
+    let mut left = timeout.map_or(MAX_SCHEDULE_TIMEOUT.unsigned_abs(), msecs_to_jiffies);
+    loop {
+        if let Some(value) = ready(guard) {
+            return Ok(value);
+        }
+        if left == 0 {
+            return Err(ETIMEDOUT);
+        }
+        left = match changed.wait_interruptible_timeout(guard, left) {
+            CondVarTimeoutResult::Woken { jiffies } => jiffies,
+            CondVarTimeoutResult::Timeout => 0,
+            CondVarTimeoutResult::Signal { .. } => return Err(EINTR),
+        };
+    }
+}
 
 /// Wakes one waiter, now or at its next wait. C: `struct completion`, with `complete`.
 ///

@@ -2,7 +2,14 @@
 
 //! What is posted to a queue pair.
 
-use super::Ah;
+use super::{
+    Ah,
+    DmaBuffer,
+    Pages,
+    RecvSegments,
+    RemoteBuffer,
+    SendSegments, //
+};
 use core::ops::Range;
 use kernel::{
     fmt,
@@ -15,10 +22,17 @@ use kernel::{
 /// The bytes must come from `kmalloc` or the page allocator, as for `ib_dma_map_single`, and lie
 /// behind a pointer rather than in the value itself. Posting anything else fails with `EFAULT`.
 pub trait SendBuffer: Send + 'static {
-    /// Returns the bytes. Called once, in the context of [`Qp::post_send`].
+    /// Returns the bytes. Only the default [`Self::send_segments`] calls this.
+    fn bytes(&self) -> &[u8];
+
+    /// Lists the segments of the message. Called once, in the context of [`Qp::post_send`].
+    ///
+    /// Override it to send several, or a [`DmaBuffer`] without mapping it again.
     ///
     /// [`Qp::post_send`]: super::Qp::post_send
-    fn bytes(&self) -> &[u8];
+    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
+        segments.push(self.bytes())
+    }
 }
 
 /// A value that owns room for a message.
@@ -26,10 +40,17 @@ pub trait SendBuffer: Send + 'static {
 /// The rules of [`SendBuffer`] apply. Where DMA is not coherent, the bytes must also share no
 /// cache line with other data, which holds for a whole allocation.
 pub trait RecvBuffer: Send + 'static {
-    /// Returns the room. Called once, in the context of [`Qp::post_recv`].
+    /// Returns the room. Only the default [`Self::recv_segments`] calls this.
+    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// Lists the segments of the room. Called once, in the context of [`Qp::post_recv`].
+    ///
+    /// Override it to receive into several, or into a [`DmaBuffer`] without mapping it again.
     ///
     /// [`Qp::post_recv`]: super::Qp::post_recv
-    fn bytes_mut(&mut self) -> &mut [u8];
+    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
+        segments.push(self.bytes_mut())
+    }
 }
 
 impl SendBuffer for KVec<u8> {
@@ -44,10 +65,60 @@ impl RecvBuffer for KVec<u8> {
     }
 }
 
+impl SendBuffer for DmaBuffer {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    #[inline]
+    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
+        segments.push_mapped(self, 0..self.len())
+    }
+}
+
+impl RecvBuffer for DmaBuffer {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        self
+    }
+
+    #[inline]
+    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
+        segments.push_mapped(self)
+    }
+}
+
+/// Each page is a segment, and `bytes` is empty.
+impl SendBuffer for Pages {
+    fn bytes(&self) -> &[u8] {
+        &[]
+    }
+
+    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
+        self.chunks(0..self.len())?
+            .try_for_each(|chunk| segments.push(chunk))
+    }
+}
+
+/// Each page is a segment, and `bytes_mut` is empty.
+impl RecvBuffer for Pages {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut []
+    }
+
+    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
+        self.chunks_mut(0..self.len())?
+            .try_for_each(|chunk| segments.push(chunk))
+    }
+}
+
 /// One message can be in flight on many queue pairs.
 impl<T: SendBuffer + Sync> SendBuffer for Arc<T> {
     fn bytes(&self) -> &[u8] {
         T::bytes(self)
+    }
+
+    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
+        T::send_segments(self, segments)
     }
 }
 
@@ -55,7 +126,11 @@ impl<T: SendBuffer + Sync> SendBuffer for Arc<T> {
 pub(super) struct SendOptions {
     pub(super) range: Option<Range<usize>>,
     pub(super) immediate: Option<u32>,
+    pub(super) invalidate: Option<u32>,
+    pub(super) write_to: Option<RemoteBuffer>,
     pub(super) solicited: bool,
+    pub(super) inline: bool,
+    pub(super) unsignalled: bool,
     pub(super) destination: Option<Destination>,
 }
 
@@ -65,7 +140,7 @@ pub(super) struct Destination {
     pub(super) qkey: u32,
 }
 
-/// A buffer and how to send it, as `struct ib_send_wr` and `struct ib_ud_wr`.
+/// A buffer and how to send it, as `struct ib_send_wr`, `ib_ud_wr` and `ib_rdma_wr`.
 ///
 /// Its methods work in any context.
 #[must_use]
@@ -83,7 +158,7 @@ impl<B: SendBuffer> SendRequest<B> {
         }
     }
 
-    /// Sends only these bytes of the buffer.
+    /// Sends only these bytes of the buffer, counted through all its segments.
     pub fn range(mut self, range: Range<usize>) -> Self {
         self.options.range = Some(range);
         self
@@ -93,6 +168,46 @@ impl<B: SendBuffer> SendRequest<B> {
     /// fails with `EINVAL`.
     pub fn immediate(mut self, value: u32) -> Self {
         self.options.immediate = Some(value);
+        self
+    }
+
+    /// Ends the peer's exposure with this key as the message arrives, as `IB_WR_SEND_WITH_INV`.
+    ///
+    /// The post fails with `EINVAL` for a datagram and with [`Self::immediate`] or
+    /// [`Self::write_to`], and with `EOPNOTSUPP` without [`Capability::MemoryManagement`].
+    ///
+    /// [`Capability::MemoryManagement`]: super::Capability::MemoryManagement
+    pub fn invalidate(mut self, key: u32) -> Self {
+        self.options.invalidate = Some(key);
+        self
+    }
+
+    /// Puts the bytes at the start of `remote` and not in a receive, as `IB_WR_RDMA_WRITE`.
+    ///
+    /// The peer hears of it only with [`Self::immediate`], which uses up one of its receives:
+    /// `IB_WR_RDMA_WRITE_WITH_IMM`. The post fails with `EMSGSIZE` if `remote` is too short, and
+    /// with `EINVAL` for a datagram. [`Qp::post_write`](super::Qp::post_write) takes more pages.
+    pub fn write_to(mut self, remote: RemoteBuffer) -> Self {
+        self.options.write_to = Some(remote);
+        self
+    }
+
+    /// Has the driver copy the bytes into the request, as `IB_SEND_INLINE`, so nothing is mapped.
+    ///
+    /// The post fails with `EMSGSIZE` beyond [`QpInit::inline_size`](super::QpInit::inline_size).
+    pub fn inline(mut self) -> Self {
+        self.options.inline = true;
+        self
+    }
+
+    /// Spares the device a completion, by leaving `IB_SEND_SIGNALED` out.
+    ///
+    /// The buffer then comes back just before that of the next signalled request, or at the close.
+    /// It counts as flushed if that one fails. So that the queue cannot fill up for good, a request
+    /// is signalled all the same after half a depth of unsignalled ones. So are datagrams, and all
+    /// on siw, which goes on reading the pages of an unsignalled send.
+    pub fn unsignalled(mut self) -> Self {
+        self.options.unsignalled = true;
         self
     }
 
@@ -126,6 +241,12 @@ pub struct PostError<B> {
     pub error: Error,
     /// The buffer, untouched.
     pub buffer: B,
+}
+
+impl<B> PostError<B> {
+    pub(super) fn of<T>(error: Error, buffer: B) -> Result<T, Self> {
+        Err(Self { error, buffer })
+    }
 }
 
 /// Leaves the buffer out, so that it works for any.

@@ -61,7 +61,8 @@ c_enum! {
         LocalOperation = ib_wc_status_IB_WC_LOC_QP_OP_ERR,
         /// The device could not reach the buffer.
         LocalProtection = ib_wc_status_IB_WC_LOC_PROT_ERR,
-        /// The peer found it invalid, for instance too long for its buffer.
+        /// The peer found it invalid, for instance too long for its buffer. For a receive, the
+        /// peer's request was: it may have invalidated a key that was not its to invalidate.
         RemoteInvalidRequest = ib_wc_status_IB_WC_REM_INV_REQ_ERR,
         /// The peer refused the access.
         RemoteAccess = ib_wc_status_IB_WC_REM_ACCESS_ERR,
@@ -114,6 +115,8 @@ pub struct Completion {
     vendor_error: u32,
     byte_len: u32,
     immediate: Option<u32>,
+    invalidated: Option<u32>,
+    written: Option<u32>,
     datagram: Option<(u32, Origin)>,
 }
 
@@ -124,27 +127,39 @@ impl Completion {
         vendor_error: 0,
         byte_len: 0,
         immediate: None,
+        invalidated: None,
+        written: None,
         datagram: None,
     };
+
+    /// Returns an outcome of which only `status` is known.
+    pub(super) fn of(status: Status) -> Self {
+        Self {
+            status,
+            ..Self::FLUSHED
+        }
+    }
 
     /// Reads those fields of `wc` that are defined for its kind of request.
     pub(super) fn from_raw(wc: &bindings::ib_wc, is_recv: bool, is_datagram: bool) -> Self {
         let status = Status::from_raw(wc.status);
-        let mut this = Self {
-            status,
-            ..Self::FLUSHED
-        };
+        let mut this = Self::of(status);
         if status != Status::Success {
             this.vendor_error = wc.vendor_err;
         } else if is_recv {
             // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
             // Drivers do not agree on the opcode of anything else.
-            if wc.opcode != bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM {
+            if wc.opcode == bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM {
+                this.written = Some(wc.byte_len);
+            } else {
                 this.byte_len = wc.byte_len;
             }
             if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
                 // SAFETY: The flag names the active member.
                 this.immediate = Some(u32::from_be(unsafe { wc.ex.imm_data }));
+            } else if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE != 0 {
+                // SAFETY: The flag names the active member.
+                this.invalidated = Some(unsafe { wc.ex.invalidate_rkey });
             }
             this.datagram = is_datagram.then(|| (wc.src_qp, Origin::from_raw(wc)));
         }
@@ -189,6 +204,21 @@ impl Completion {
         self.immediate
     }
 
+    /// Returns the key that a received message invalidated, `invalidate_rkey`.
+    ///
+    /// On a queue pair with [`QpInit::regions`](super::QpInit::regions) it is always that of an
+    /// exposure made on it, and comes once.
+    pub fn invalidated(&self) -> Option<u32> {
+        self.invalidated
+    }
+
+    /// Returns the length of the RDMA write with an immediate that used this receive up.
+    ///
+    /// hns reports such a write as a message of that length.
+    pub fn written_len(&self) -> Option<usize> {
+        self.written.map(|len| len as usize)
+    }
+
     /// Returns the queue pair that sent a received datagram, `src_qp`.
     pub fn source_qp(&self) -> Option<u32> {
         self.datagram.map(|(qp_num, _)| qp_num)
@@ -202,6 +232,8 @@ impl fmt::Debug for Completion {
             .field("vendor_error", &self.vendor_error)
             .field("byte_len", &self.byte_len)
             .field("immediate", &self.immediate)
+            .field("invalidated", &self.invalidated)
+            .field("written_len", &self.written)
             .field("source_qp", &self.source_qp())
             .finish()
     }

@@ -97,6 +97,7 @@ struct Queue {
     raw: *mut bindings::ib_cq,
     poll_context: PollContext,
     size: u32,
+    vector: u32,
     unreserved: Atomic<u32>,
     poller: Arc<Poller>,
     owner: Owner,
@@ -115,12 +116,18 @@ impl Drop for Queue {
     }
 }
 
+/// Entries of a queue that one handle, with its clones, has for its own queue pairs.
+struct Share {
+    unreserved: Atomic<u32>,
+    _whole: Reservation,
+}
+
 /// A counted handle to a completion queue, `struct ib_cq`.
 ///
 /// Queue pairs with different handlers may share one. Everything but [`Cq::new`] works in any
 /// context.
 #[derive(Clone)]
-pub struct Cq(Deferred<Queue>);
+pub struct Cq(Deferred<Queue>, Option<Arc<Share>>);
 
 impl Cq {
     /// Allocates a completion queue, as `ib_alloc_cq` does.
@@ -134,7 +141,7 @@ impl Cq {
     }
 
     #[inline(never)]
-    fn create(device: &Device, name: &CStr, init: CqInit) -> Result<Self> {
+    pub(super) fn create(device: &Device, name: &CStr, init: CqInit) -> Result<Self> {
         let owner = Owner::new(device, name)?;
         let limits = Limits::of(device);
         if !(1..=limits.max_cqe).contains(&init.entries) || init.vector >= limits.completion_vectors
@@ -167,11 +174,12 @@ impl Cq {
             raw,
             poll_context: init.poll_context,
             size,
+            vector: init.vector,
             unreserved: Atomic::new(init.entries),
             poller,
             owner,
         })
-        .map(Self)
+        .map(|queue| Self(queue, None))
     }
 
     /// Calls the handlers of up to `budget` completions and returns how many there were, as
@@ -264,6 +272,11 @@ impl Cq {
         &self.0.owner.device
     }
 
+    /// Returns the completion vector, `comp_vector`.
+    pub fn vector(&self) -> u32 {
+        self.0.vector
+    }
+
     /// Returns the `struct ib_cq`, which is valid while `self` lives.
     pub fn as_raw(&self) -> *mut c_void {
         self.as_ptr().cast()
@@ -281,9 +294,24 @@ impl Cq {
         self.0.poller.clone()
     }
 
+    fn unreserved(&self) -> &Atomic<u32> {
+        self.1
+            .as_ref()
+            .map_or(&self.0.unreserved, |share| &share.unreserved)
+    }
+
+    /// Returns a handle that has `entries` of this one's to itself, or fails with `ENOSPC`. Sleeps.
+    pub(super) fn share(&self, entries: u32) -> Result<Self> {
+        let share = Share {
+            unreserved: Atomic::new(entries),
+            _whole: self.reserve(entries)?,
+        };
+        Ok(Self(self.0.clone(), Some(Arc::new(share, GFP_KERNEL)?)))
+    }
+
     /// Sets `entries` aside for one work queue, or fails with `ENOSPC`.
     pub(super) fn reserve(&self, entries: u32) -> Result<Reservation> {
-        let unreserved = &self.0.unreserved;
+        let unreserved = self.unreserved();
         let mut old = unreserved.load(Relaxed);
         while let Err(now) =
             unreserved.cmpxchg(old, old.checked_sub(entries).ok_or(ENOSPC)?, Relaxed)
@@ -305,6 +333,6 @@ pub(super) struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.cq.0.unreserved.add(self.entries, Relaxed);
+        self.cq.unreserved().add(self.entries, Relaxed);
     }
 }

@@ -7,6 +7,7 @@
 
 use super::{
     multicast::Groups,
+    qp_init::Shape,
     qp_inner::{
         Borrower,
         Cqe,
@@ -14,8 +15,10 @@ use super::{
         Requests,
         Resources,
         Setup,
-        Side, //
+        Side,
+        Target, //
     },
+    srq_inner::Membership,
     upcall,
     QpInit,
     QpType, //
@@ -81,8 +84,8 @@ impl ForId {
 }
 
 fn cqes(qp: *const QpInner, side: Side, depth: u32) -> Result<KVVec<Cqe>> {
-    let mut cqes = KVVec::with_capacity(depth as usize + 1, GFP_KERNEL)?;
-    for slot in (0..=depth).map(|slot| (slot < depth).then_some(slot)) {
+    let mut cqes = KVVec::with_capacity(Target::Slot(depth).index(), GFP_KERNEL)?;
+    for target in Target::all(depth) {
         let raw = bindings::ib_cqe {
             done: Some(upcall::done),
         };
@@ -90,7 +93,7 @@ fn cqes(qp: *const QpInner, side: Side, depth: u32) -> Result<KVVec<Cqe>> {
             raw,
             qp,
             side,
-            slot,
+            target,
         })?;
     }
     Ok(cqes)
@@ -105,6 +108,7 @@ impl QpInner {
         for_id: Option<ForId>,
         qp_type: QpType,
         init: &QpInit<'_>,
+        shape: Shape,
         requests: Arc<dyn Requests>,
         consumer: Consumer,
     ) -> Result<Handle<Self>> {
@@ -112,9 +116,14 @@ impl QpInner {
             resources: Some(Resources {
                 pd: init.pd.clone(),
                 queues: [
-                    init.send_cq.reserve(init.send_depth)?,
-                    init.recv_cq.reserve(init.recv_depth)?,
+                    init.send_cq
+                        .reserve(init.send_depth + shape.needs.requests)?,
+                    init.recv_cq.reserve(init.own_recv_depth())?,
                 ],
+                srq: init
+                    .srq
+                    .map(|srq| Membership::new(srq, init.recv_cq))
+                    .transpose()?,
             }),
             groups: Groups::default(),
             hook: None,
@@ -131,17 +140,21 @@ impl QpInner {
                 raw: Atomic::new(ptr::null_mut()),
                 num: Atomic::new(0),
                 qp_type,
+                shape,
+                regions: init.regions.cloned(),
                 managed,
                 requests: UnsafeCell::new(Some(requests)),
                 cqes: UnsafeCell::new([
                     cqes(this.as_ptr(), Side::Send, init.send_depth)?,
-                    cqes(this.as_ptr(), Side::Recv, init.recv_depth)?,
+                    cqes(this.as_ptr(), Side::Recv, init.own_recv_depth())?,
                 ]),
                 pollers: [init.send_cq.poller(), init.recv_cq.poller()],
                 handles: Atomic::new(0),
                 started: Atomic::new(started),
                 untracked: Atomic::new(false),
                 failed: Atomic::new(false),
+                reads: Atomic::new(true),
+                link_failure: Atomic::new(0),
                 closing: Atomic::new(false),
                 marked: [Atomic::new(false), Atomic::new(false)],
                 drained: Atomic::new(false),
@@ -162,6 +175,9 @@ impl QpInner {
         // INVARIANT: The hook keeps a reference until the work item has one.
         setup.hook = Some(UnloadHook::new(consumer, this.clone())?);
         let created = Self::create_raw(&this, for_id.as_ref(), init);
+        if let (Ok(()), Some(srq)) = (created, setup.srq()) {
+            srq.start_receiving(&this);
+        }
         if let (Ok(()), Some(for_id)) = (created, for_id) {
             (setup.borrower, setup.on_loan) = (Some(for_id.borrower), true);
         }
@@ -177,7 +193,7 @@ impl QpInner {
 
     fn create_raw(this: &Arc<Self>, for_id: Option<&ForId>, init: &QpInit<'_>) -> Result {
         let (pd, name) = (init.pd.as_ptr(), init.pd.owner_name().as_char_ptr());
-        let mut attr = init.to_raw(this.qp_type);
+        let mut attr = init.to_raw(this.qp_type, &this.shape.needs);
         attr.event_handler = Some(upcall::event);
         attr.qp_context = Arc::as_ptr(this).cast_mut().cast();
 

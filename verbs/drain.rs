@@ -5,7 +5,8 @@
 //! The queue pair goes to the error state, and a marker is posted behind the requests of each
 //! queue. Its completion shows that none is left before it, whoever posted them and whether or not
 //! each has a completion. `ib_drain_qp` does the same, but warns where this gives up, and waits for
-//! ever.
+//! ever. A shared receive queue takes no marker: there, the device's event that the queue pair has
+//! taken its last receive serves.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -19,6 +20,7 @@ use super::{
     PollContext,
     QpType, //
 };
+use crate::sys::bindings;
 use kernel::{
     prelude::*,
     sync::atomic::{
@@ -53,7 +55,7 @@ impl Open<'_> {
     /// Returns whether the device may have a request. The queue pair is closing, so no post follows.
     pub(super) fn is_busy(&self) -> bool {
         let posted = Side::BOTH.map(|side| self.requests.occupancy(side).posted);
-        posted != [0, 0] || self.qp.untracked.load(Relaxed)
+        posted != [0, 0] || self.qp.untracked.load(Relaxed) || self.qp.shape.has_srq
     }
 
     /// Returns when each request has completed, or when there is no more hope of that. Sleeps.
@@ -68,6 +70,10 @@ impl Open<'_> {
         while flushing.is_ok() {
             awaits = Side::BOTH.map(|side| self.advance(side, awaits[side as usize]));
             if awaits == [Awaits::Nothing; 2] {
+                // That event can overtake the completions.
+                if self.qp.shape.has_srq {
+                    cqs[Side::Recv as usize].sweep();
+                }
                 return;
             }
             let Ok(left @ 1..) = Msecs::try_from(i64::from(PATIENCE) - start.elapsed().as_millis())
@@ -89,6 +95,13 @@ impl Open<'_> {
         if side == Side::Send && self.qp.qp_type == QpType::Ud {
             return Awaits::Buffers;
         }
+        if side == Side::Recv && self.qp.shape.has_srq {
+            // siw has no such event, and has stopped receiving by now.
+            return match self.device.driver() {
+                bindings::rdma_driver_id_RDMA_DRIVER_SIW => Awaits::Nothing,
+                _ => Awaits::Marker,
+            };
+        }
         // SAFETY: The device is valid by the invariants of `Open`, and its operations never change.
         let ops = unsafe { &(*self.device.as_ptr()).ops };
         // On a direct queue those drains sleep for 100 ms and then only poll, as we do. On a dead
@@ -102,7 +115,11 @@ impl Open<'_> {
                 // SAFETY: The queue pair is valid by the invariants of `Open`, and is not UD if this
                 // is its send queue.
                 cq.alone(|| unsafe { drain(self.raw) });
-                Awaits::Nothing
+                // Only a marker of ours ends unsignalled requests.
+                match self.requests.occupancy(side).posted {
+                    0 => Awaits::Nothing,
+                    _ => Awaits::Room,
+                }
             }
             _ => Awaits::Room,
         }

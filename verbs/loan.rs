@@ -52,6 +52,16 @@ impl Loan {
         self.0.failed.load(Relaxed)
     }
 
+    /// Returns whether it takes its receives from a shared queue.
+    pub(crate) fn has_srq(&self) -> bool {
+        self.0.shape.has_srq
+    }
+
+    /// Notes how many RDMA reads the connection lets it have outstanding, at most.
+    pub(crate) fn limit_reads(&self, depth: u8) {
+        self.0.reads.store(depth != 0, Relaxed);
+    }
+
     /// Returns whether the end of the queue pair would wait for the current task.
     pub(crate) fn in_callback(&self) -> bool {
         self.0.in_callback()

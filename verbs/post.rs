@@ -6,11 +6,11 @@
 
 use super::{
     buffer::SendOptions,
-    mapping::Mapping,
+    mapping::Sges,
     qp_inner::{
-        Cqe,
         Open,
-        Side, //
+        Side,
+        Target, //
     },
     QpType,
 };
@@ -22,116 +22,229 @@ use kernel::{
     sync::atomic::Relaxed, //
 };
 
-fn wr_cqe(cqe: Option<&Cqe>) -> Result<*mut bindings::ib_cqe> {
-    Ok(ptr::from_ref(cqe.ok_or(EINVAL)?).cast_mut().cast())
+const SIGNALLED: c_int = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
+
+/// Returns a receive of `sges` that reports to `cqe`.
+#[inline]
+pub(super) fn receive(sges: &mut Sges, cqe: *mut bindings::ib_cqe) -> bindings::ib_recv_wr {
+    let mut wr = bindings::ib_recv_wr {
+        num_sge: sges.count,
+        sg_list: sges.list.as_mut_ptr(),
+        ..Default::default()
+    };
+    wr.__bindgen_anon_1.wr_cqe = cqe;
+    wr
+}
+
+/// Has `wr` report to `cqe`, also of its success if `signalled`.
+#[inline]
+pub(super) fn report_to(
+    wr: &mut bindings::ib_send_wr,
+    cqe: *mut bindings::ib_cqe,
+    signalled: bool,
+) {
+    wr.__bindgen_anon_1.wr_cqe = cqe;
+    if signalled {
+        wr.send_flags |= SIGNALLED;
+    }
+}
+
+/// The work request of a send, or of an RDMA write of its segments.
+pub(super) enum Message {
+    Datagram(bindings::ib_ud_wr),
+    Connected(bindings::ib_rdma_wr),
+}
+
+impl Message {
+    /// Returns the request, which points to `sges`, for `cqe`.
+    #[inline]
+    pub(super) fn finish(
+        &mut self,
+        sges: &mut Sges,
+        cqe: *mut bindings::ib_cqe,
+        signalled: bool,
+    ) -> *mut bindings::ib_send_wr {
+        let mut fill = |wr: &mut bindings::ib_send_wr| {
+            (wr.num_sge, wr.sg_list) = (sges.count, sges.list.as_mut_ptr());
+            report_to(wr, cqe, signalled);
+        };
+        match self {
+            Self::Datagram(ud) => {
+                fill(&mut ud.wr);
+                ptr::from_mut(ud).cast()
+            }
+            Self::Connected(rdma) => {
+                fill(&mut rdma.wr);
+                ptr::from_mut(rdma).cast()
+            }
+        }
+    }
+}
+
+/// A chain that the driver did not take whole.
+pub(super) struct Refusal {
+    pub(super) error: Error,
+    /// Whether it may have taken the start.
+    pub(super) is_partial: bool,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
 }
 
 impl Open<'_> {
-    fn pd(&self) -> *mut bindings::ib_pd {
+    #[inline]
+    pub(super) fn pd(&self) -> *mut bindings::ib_pd {
         // SAFETY: The queue pair is valid by the invariants of `Open`.
         unsafe { (*self.raw).pd }
     }
 
-    pub(super) fn sge(&self, mapping: &Mapping) -> bindings::ib_sge {
-        bindings::ib_sge {
-            addr: mapping.address,
-            length: mapping.len,
-            // SAFETY: By the invariants of `QpInner` the protection domain outlives the queue pair.
-            lkey: unsafe { (*self.pd()).local_dma_lkey },
-        }
+    #[inline]
+    pub(super) fn lkey(&self) -> u32 {
+        // SAFETY: By the invariants of `QpInner` the protection domain outlives the queue pair.
+        unsafe { (*self.pd()).local_dma_lkey }
     }
 
-    /// Runs `post` for a slot, with the slots locked. The drain takes that lock before it begins.
-    fn submit(&self, post: impl FnOnce() -> c_int) -> Result {
+    /// Returns the `wr_cqe` for `target`.
+    #[inline]
+    pub(super) fn cqe(&self, side: Side, target: Target) -> Result<*mut bindings::ib_cqe> {
+        let cqe = self.cqes[side as usize].get(target.index());
+        Ok(ptr::from_ref(cqe.ok_or(EINVAL)?).cast_mut().cast())
+    }
+
+    /// Fails unless a request can be posted. The caller has locked its queue, as the drain does
+    /// before it begins.
+    #[inline]
+    pub(super) fn check_ready(&self) -> Result {
         if self.qp.is_closing() {
             return Err(ESHUTDOWN);
         }
         if !self.qp.started.load(Relaxed) {
             return Err(EINVAL);
         }
-        // A driver may flush a request that it has refused.
-        to_result(post()).inspect_err(|_| self.qp.untracked.store(true, Relaxed))
+        Ok(())
+    }
+
+    /// A driver may flush a request that it has refused.
+    #[inline]
+    fn note(&self, status: c_int) -> Result {
+        to_result(status).inspect_err(|_| self.qp.untracked.store(true, Relaxed))
     }
 
     /// # Safety
     ///
-    /// The mapping of `sge` is for this device, and on success goes into `slot` of the receives.
-    pub(super) unsafe fn post_recv(&self, slot: u32, mut sge: bindings::ib_sge) -> Result {
-        let mut wr = bindings::ib_recv_wr {
-            // To some devices an entry of length 0 means 2 GiB.
-            num_sge: (sge.length != 0).into(),
-            sg_list: &mut sge,
-            ..Default::default()
-        };
-        wr.__bindgen_anon_1.wr_cqe = wr_cqe(self.cqes[Side::Recv as usize].get(slot as usize))?;
+    /// `sges` are mapped for this device, and on success go into `slot` of the receives.
+    pub(super) unsafe fn post_recv(&self, slot: u32, mut sges: Sges) -> Result {
+        self.check_ready()?;
+        let wr = receive(&mut sges, self.cqe(Side::Recv, Target::Slot(slot))?);
         // SAFETY: The queue pair is valid by the invariants of `Open`. The driver copies the
         // request, and the slot keeps its bytes until the device is done.
-        self.submit(|| unsafe { bindings::ib_post_recv(self.raw, &wr) })
+        self.note(unsafe { bindings::ib_post_recv(self.raw, &wr) })
     }
 
+    /// Posts a chain to the send queue, after [`Self::check_ready`].
+    ///
     /// # Safety
     ///
-    /// The mapping of `sge` is for this device. On success it and the address handle of `options`
-    /// go into `slot` of the sends.
-    pub(super) unsafe fn post_send(
+    /// Each request is valid for this queue pair, and reports to one of its `cqes`. Unless none is
+    /// taken, a slot keeps all that they name until the device is done.
+    pub(super) unsafe fn post_chain(
         &self,
-        slot: u32,
-        mut sge: bindings::ib_sge,
-        options: &SendOptions,
-    ) -> Result {
-        let mut ud = bindings::ib_ud_wr::default();
-        match (self.qp.qp_type, &options.destination) {
-            (QpType::Rc, None) => {}
-            (QpType::Ud, Some(to)) if to.qp_num >> 24 == 0 => {
-                ud.ah = to.ah.within(self.pd()).ok_or(EINVAL)?;
-                ud.remote_qpn = to.qp_num;
-                ud.remote_qkey = to.qkey;
-            }
+        first: *const bindings::ib_send_wr,
+    ) -> Result<(), Refusal> {
+        let mut refused = ptr::null();
+        // SAFETY: The queue pair is valid by the invariants of `Open`, and the caller vouches for
+        // the requests, which the driver copies.
+        let status = unsafe { bindings::ib_post_send(self.raw, first, &mut refused) };
+        self.note(status).map_err(|error| Refusal {
+            error,
+            is_partial: refused != first,
+        })
+    }
+
+    /// Checks `options` for a message of `len` bytes. The result names their address handle.
+    pub(super) fn message(&self, options: &SendOptions, len: u32) -> Result<Message> {
+        let opcode = match (options.write_to, options.immediate, options.invalidate) {
+            (None, None, None) => bindings::ib_wr_opcode_IB_WR_SEND,
+            (None, Some(_), None) => bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM,
+            (None, None, Some(_)) => bindings::ib_wr_opcode_IB_WR_SEND_WITH_INV,
+            (Some(_), None, None) => bindings::ib_wr_opcode_IB_WR_RDMA_WRITE,
+            (Some(_), Some(_), None) => bindings::ib_wr_opcode_IB_WR_RDMA_WRITE_WITH_IMM,
             _ => return Err(EINVAL),
-        }
-        let wr = &mut ud.wr;
-        wr.__bindgen_anon_1.wr_cqe = wr_cqe(self.cqes[Side::Send as usize].get(slot as usize))?;
-        wr.num_sge = (sge.length != 0).into();
-        wr.sg_list = &mut sge;
-        wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND;
+        };
+        let mut wr = bindings::ib_send_wr {
+            opcode,
+            ..Default::default()
+        };
         if let Some(immediate) = options.immediate {
             // siw refuses this too, but keeps the request and later completes it.
             if self.device.is_iwarp() {
                 return Err(EINVAL);
             }
-            wr.opcode = bindings::ib_wr_opcode_IB_WR_SEND_WITH_IMM;
             wr.ex.imm_data = immediate.to_be();
         }
-        wr.send_flags = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
+        if let Some(key) = options.invalidate {
+            if !self.qp.shape.invalidates {
+                return Err(EOPNOTSUPP);
+            }
+            wr.ex.invalidate_rkey = key;
+        }
         if options.solicited {
             wr.send_flags |= bindings::ib_send_flags_IB_SEND_SOLICITED as c_int;
         }
-        // SAFETY: The queue pair is valid by the invariants of `Open`, and the request starts an
-        // `ib_ud_wr` as a UD one needs. The driver copies it, and the slot keeps what it names.
-        self.submit(|| unsafe { bindings::ib_post_send(self.raw, (&raw const ud).cast()) })
+        // siw refuses an empty one.
+        if options.inline && len != 0 {
+            if len > self.qp.shape.inline_size {
+                return Err(EMSGSIZE);
+            }
+            wr.send_flags |= bindings::ib_send_flags_IB_SEND_INLINE as c_int;
+        }
+
+        match (self.qp.qp_type, &options.destination, options.write_to) {
+            (QpType::Rc, None, Some(remote)) if len > remote.len => Err(EMSGSIZE),
+            (QpType::Rc, None, remote) => Ok(Message::Connected(bindings::ib_rdma_wr {
+                wr,
+                remote_addr: remote.map_or(0, |it| it.address),
+                rkey: remote.map_or(0, |it| it.key),
+            })),
+            (QpType::Ud, Some(to), None)
+                if to.qp_num >> 24 == 0 && options.invalidate.is_none() =>
+            {
+                Ok(Message::Datagram(bindings::ib_ud_wr {
+                    wr,
+                    ah: to.ah.within(self.pd()).ok_or(EINVAL)?,
+                    remote_qpn: to.qp_num,
+                    remote_qkey: to.qkey,
+                    ..Default::default()
+                }))
+            }
+            _ => Err(EINVAL),
+        }
     }
 
-    /// Posts an empty request for the drain. It fails on the send queue of a UD queue pair.
+    /// Posts an empty request for the drain. It fails on a shared receive queue, and on the send
+    /// queue of a UD queue pair.
     pub(super) fn post_marker(&self, side: Side) -> Result {
-        let cqe = wr_cqe(self.cqes[side as usize].last())?;
-        to_result(match (side, self.qp.qp_type) {
+        let cqe = self.cqe(side, Target::Marker)?;
+        match (side, self.qp.qp_type) {
+            (Side::Recv, _) if self.qp.shape.has_srq => Err(EINVAL),
             (Side::Recv, _) => {
                 let mut wr = bindings::ib_recv_wr::default();
                 wr.__bindgen_anon_1.wr_cqe = cqe;
-                // SAFETY: The queue pair is valid by the invariants of `Open`, and the request
-                // names no memory.
-                unsafe { bindings::ib_post_recv(self.raw, &wr) }
+                // SAFETY: The queue pair is valid by the invariants of `Open` and has receives of
+                // its own. The request names no memory.
+                to_result(unsafe { bindings::ib_post_recv(self.raw, &wr) })
             }
             (Side::Send, QpType::Rc) => {
                 let mut rdma = bindings::ib_rdma_wr::default();
-                rdma.wr.__bindgen_anon_1.wr_cqe = cqe;
                 rdma.wr.opcode = bindings::ib_wr_opcode_IB_WR_RDMA_WRITE;
-                rdma.wr.send_flags = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
-                // SAFETY: The queue pair is valid by the invariants of `Open`, and the request
-                // starts an `ib_rdma_wr` that names no memory.
-                unsafe { bindings::ib_post_send(self.raw, (&raw const rdma).cast()) }
+                report_to(&mut rdma.wr, cqe, true);
+                // SAFETY: The request starts an `ib_rdma_wr` that names no memory.
+                Ok(unsafe { self.post_chain((&raw const rdma).cast()) }?)
             }
-            (Side::Send, QpType::Ud) => return Err(EINVAL),
-        })
+            (Side::Send, QpType::Ud) => Err(EINVAL),
+        }
     }
 }

@@ -5,21 +5,12 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
-    mapping::{
-        check_indirect,
-        Mapping, //
-    },
+    handler::Queues,
     qp_inner::{
-        Occupancy,
         Open,
-        QpInner,
-        Requests,
-        Side, //
+        QpInner, //
     },
-    slots::{
-        Request,
-        RequestSlots, //
-    },
+    recv_queue::RecvQueue,
     *, //
 };
 use crate::{
@@ -35,6 +26,7 @@ use crate::{
     },
 };
 use core::{
+    any::TypeId,
     marker::PhantomData,
     ptr, //
 };
@@ -48,85 +40,6 @@ use kernel::{
     task::might_sleep, //
 };
 
-/// The consumer's side of a queue pair.
-///
-/// [`Self::sent`] and [`Self::received`] run in the [`PollContext`] of their completion queue, in
-/// the order of posting. Each may post, close the queue pair or drop handles to it. The queue pair
-/// lets go of its handler when it has been drained, so a handler may hold the handles that keep it
-/// open as long as something calls `close`.
-///
-/// Buffers that a dead device keeps come back from the task that drains the queue pair, which for
-/// [`PollContext::Softirq`] turns softirqs off meanwhile. That task also drops the handler. Like
-/// ib_core's pollers it serves memory reclaim, and so must not flush an ordinary workqueue.
-pub trait Handler: Send + Sync + Sized + 'static {
-    /// What is sent.
-    type SendBuffer: SendBuffer;
-    /// What is received into.
-    type RecvBuffer: RecvBuffer;
-
-    /// Takes back the buffer of a send, as `ib_cqe.done` does.
-    fn sent(&self, qp: &Qp<Self>, buffer: Self::SendBuffer, completion: &Completion);
-
-    /// Takes back the buffer of a receive, as `ib_cqe.done` does.
-    ///
-    /// This can happen before the connection manager reports the connection as established.
-    fn received(&self, qp: &Qp<Self>, buffer: Self::RecvBuffer, completion: &Completion);
-
-    /// Hears of an event, as the `event_handler` of `struct ib_qp_init_attr` does.
-    ///
-    /// Runs in any context, perhaps under the driver's locks: it must neither sleep nor post.
-    fn event(&self, _qp: &Qp<Self>, _event: QpEvent) {}
-}
-
-#[pin_data]
-struct Queues<H: Handler> {
-    handler: Arc<H>,
-    #[pin]
-    sends: RequestSlots<H::SendBuffer>,
-    #[pin]
-    recvs: RequestSlots<H::RecvBuffer>,
-}
-
-impl<H: Handler> Requests for Queues<H> {
-    unsafe fn complete(&self, qp: &Arc<QpInner>, side: Side, slot: u32, completion: Completion) {
-        // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
-        let qp = unsafe { Qp::from_inner(qp) };
-        match side {
-            Side::Send => {
-                // SAFETY: The caller vouches that the device is done with this slot.
-                if let Some(request) = unsafe { self.sends.take(slot) } {
-                    self.handler.sent(qp, request.into_buffer(), &completion);
-                }
-            }
-            Side::Recv => {
-                // SAFETY: The caller vouches that the device is done with this slot.
-                if let Some(request) = unsafe { self.recvs.take(slot) } {
-                    let completion = completion.within(request.mapping.len);
-                    self.handler
-                        .received(qp, request.into_buffer(), &completion);
-                }
-            }
-        }
-    }
-
-    unsafe fn event(&self, qp: &Arc<QpInner>, event: QpEvent) {
-        // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
-        self.handler.event(unsafe { Qp::from_inner(qp) }, event);
-    }
-
-    fn occupancy(&self, side: Side) -> Occupancy {
-        match side {
-            Side::Send => self.sends.occupancy(),
-            Side::Recv => self.recvs.occupancy(),
-        }
-    }
-
-    fn leak(&self) {
-        self.sends.leak();
-        self.recvs.leak();
-    }
-}
-
 /// A counted handle to a queue pair, `struct ib_qp`.
 ///
 /// The queue pair is closed by [`Qp::close`], by its connection, when its last handle drops, or
@@ -138,7 +51,7 @@ impl<H: Handler> Requests for Queues<H> {
 /// The requests of `inner` are a `Queues<H>`.
 #[repr(transparent)]
 pub struct Qp<H: Handler> {
-    inner: Handle<QpInner>,
+    pub(super) inner: Handle<QpInner>,
     _handler: PhantomData<fn(H) -> H>,
 }
 
@@ -181,18 +94,11 @@ impl<H: Handler> Qp<H> {
         handler: Arc<H>,
     ) -> Result<Self> {
         might_sleep();
-        init.check()?;
-        let queues: Arc<Queues<H>> = Arc::pin_init(
-            try_pin_init!(Queues {
-                handler,
-                sends <- RequestSlots::new(init.send_depth),
-                recvs <- RequestSlots::new(init.recv_depth),
-            }),
-            GFP_KERNEL,
-        )?;
+        let shape = init.check(qp_type, TypeId::of::<RecvQueue<H::RecvBuffer>>())?;
+        let queues = Queues::new(handler, init)?;
         // INVARIANT: The queue pair is made with these queues.
         Ok(Self {
-            inner: QpInner::create(for_id, qp_type, init, queues, Consumer::of::<H>())?,
+            inner: QpInner::create(for_id, qp_type, init, shape, queues, Consumer::of::<H>())?,
             _handler: PhantomData,
         })
     }
@@ -200,88 +106,16 @@ impl<H: Handler> Qp<H> {
     /// # Safety
     ///
     /// The requests of `inner` are a `Queues<H>`.
-    unsafe fn from_inner(inner: &Arc<QpInner>) -> &Self {
+    pub(super) unsafe fn from_inner(inner: &Arc<QpInner>) -> &Self {
         // SAFETY: `Self` and `Handle` are transparent, and a borrowed handle is never dropped.
         unsafe { &*ptr::from_ref(inner).cast() }
     }
 
-    fn enter(&self) -> Result<(Open<'_>, &Queues<H>)> {
+    pub(super) fn enter(&self) -> Result<(Open<'_>, &Queues<H>)> {
         let open = self.inner.enter()?;
         // SAFETY: The requests are a `Queues<H>` by the type invariants.
         let queues = unsafe { &*ptr::from_ref(open.requests).cast() };
         Ok((open, queues))
-    }
-
-    /// Posts a receive, as `ib_post_recv` does. [`Handler::received`] gets the buffer back.
-    ///
-    /// Fails with `ENOBUFS` if the queue is full, with `EFAULT` if the buffer is unfit for DMA, with
-    /// `EINVAL` before [`QpState::Init`], or with the driver's error.
-    pub fn post_recv(&self, mut buffer: H::RecvBuffer) -> Result<(), PostError<H::RecvBuffer>> {
-        let mapped = self.enter().and_then(|(open, queues)| {
-            let bytes = ptr::from_mut(buffer.bytes_mut());
-            check_indirect(&buffer, bytes)?;
-            let direction = bindings::dma_data_direction::DMA_FROM_DEVICE;
-            // SAFETY: The bytes are not in the buffer itself, and nothing uses or drops that until
-            // its `Request` has dropped the mapping. The queue pair keeps the device as long.
-            let mapping = unsafe { Mapping::new(open.device.as_ptr(), bytes, direction) }?;
-            Ok((open, queues, mapping))
-        });
-        let (open, queues, mapping) = match mapped {
-            Ok(mapped) => mapped,
-            Err(error) => return Err(PostError { error, buffer }),
-        };
-        let sge = open.sge(&mapping);
-        let request = Request {
-            mapping,
-            _ah: None,
-            buffer,
-        };
-        queues.recvs.post(request, |slot| {
-            // SAFETY: The mapping is for this device, and `post` keeps the request in that slot.
-            unsafe { open.post_recv(slot, sge) }
-        })
-    }
-
-    /// Posts a buffer or a [`SendRequest`], as `ib_post_send` does. [`Handler::sent`] gets the
-    /// buffer back.
-    ///
-    /// Fails with `EINVAL` if the range is not within the buffer, if a datagram has no address
-    /// handle of this protection domain or if a connected send has one, and otherwise as
-    /// [`Self::post_recv`] does. Drivers refuse sends before [`QpState::Rts`].
-    pub fn post_send(
-        &self,
-        request: impl Into<SendRequest<H::SendBuffer>>,
-    ) -> Result<(), PostError<H::SendBuffer>> {
-        let SendRequest { buffer, options } = request.into();
-        let mapped = self.enter().and_then(|(open, queues)| {
-            let mut bytes = buffer.bytes();
-            if let Some(range) = options.range.clone() {
-                bytes = bytes.get(range).ok_or(EINVAL)?;
-            }
-            let bytes = ptr::from_ref(bytes).cast_mut();
-            check_indirect(&buffer, bytes)?;
-            let direction = bindings::dma_data_direction::DMA_TO_DEVICE;
-            // SAFETY: The bytes are not in the buffer itself, and nothing uses or drops that until
-            // its `Request` has dropped the mapping. The queue pair keeps the device as long, and
-            // the device only reads.
-            let mapping = unsafe { Mapping::new(open.device.as_ptr(), bytes, direction) }?;
-            Ok((open, queues, mapping))
-        });
-        let (open, queues, mapping) = match mapped {
-            Ok(mapped) => mapped,
-            Err(error) => return Err(PostError { error, buffer }),
-        };
-        let sge = open.sge(&mapping);
-        let _ah = options.destination.as_ref().map(|to| to.ah.clone());
-        let request = Request {
-            mapping,
-            _ah,
-            buffer,
-        };
-        // SAFETY: The mapping is for this device, and `post` keeps the request in that slot.
-        queues.sends.post(request, |slot| unsafe {
-            open.post_send(slot, sge, &options)
-        })
     }
 
     /// Changes the state and attributes, as `ib_modify_qp` does.
@@ -306,6 +140,9 @@ impl<H: Handler> Qp<H> {
             // checked attributes referenced.
             to_result(unsafe { bindings::ib_modify_qp(open.raw, &mut raw, mask) })?;
             self.inner.started.store(true, Relaxed);
+            if mask as u32 & bindings::ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC != 0 {
+                self.inner.reads.store(raw.max_rd_atomic != 0, Relaxed);
+            }
             Ok(())
         })
     }

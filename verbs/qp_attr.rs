@@ -136,7 +136,7 @@ impl QpAttr {
         min_rnr_timer: u8 => min_rnr_timer, ib_qp_attr_mask_IB_QP_MIN_RNR_TIMER;
     }
 
-    /// Sets whether the peer may read and write memory that C has registered, `qp_access_flags`.
+    /// Sets whether the peer may read and write exposed memory, `qp_access_flags`.
     pub fn remote_access(mut self, read: bool, write: bool) -> Self {
         let flag = |on: bool, flag: u32| if on { flag as c_int } else { 0 };
         self.raw.qp_access_flags = flag(read, bindings::ib_access_flags_IB_ACCESS_REMOTE_READ)

@@ -10,10 +10,14 @@ use super::{
     cq::Reservation,
     multicast::Groups,
     poller::Poller,
+    qp_init::Shape,
+    regions::Regions,
+    srq_inner::Membership,
     Completion,
     Pd,
     QpEvent,
-    QpType, //
+    QpType,
+    Status, //
 };
 use crate::{
     device::Device,
@@ -29,7 +33,10 @@ use crate::{
         work::Seat,
     },
 };
-use core::cell::UnsafeCell;
+use core::{
+    any::Any,
+    cell::UnsafeCell, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -62,19 +69,34 @@ impl Side {
 #[derive(Clone, Copy)]
 pub(super) struct Occupancy {
     pub(super) depth: u32,
+    /// The requests that a completion can end.
     pub(super) posted: u32,
-    /// The slot of the next request. The posted ones follow it round the ring, oldest first.
-    pub(super) next: u32,
+    /// Those that only the destruction ends.
+    pub(super) held: u32,
 }
 
 /// The part of a queue pair that depends on the consumer's types: its buffers and its handler.
 pub(super) trait Requests: Send + Sync {
-    /// Hands the buffer in a slot to the handler. An empty slot is passed over.
+    /// Ends the send in `slot`, or in none for the marker, and the unsignalled ones before it.
+    ///
+    /// # Safety
+    ///
+    /// `self` belongs to `qp`, whose device has given this completion.
+    unsafe fn sent(&self, qp: &Arc<QpInner>, slot: Option<u32>, completion: &Completion);
+
+    /// Hands the handler the buffer in a slot of its own receives, or of `shared` ones. An empty
+    /// slot is passed over.
     ///
     /// # Safety
     ///
     /// `self` belongs to `qp`, and the device is done with the request in that slot.
-    unsafe fn complete(&self, qp: &Arc<QpInner>, side: Side, slot: u32, completion: Completion);
+    unsafe fn received(
+        &self,
+        qp: &Arc<QpInner>,
+        shared: Option<&dyn Any>,
+        slot: u32,
+        completion: Completion,
+    );
 
     /// # Safety
     ///
@@ -83,6 +105,19 @@ pub(super) trait Requests: Send + Sync {
 
     /// Also waits for a post that is under way on that side.
     fn occupancy(&self, side: Side) -> Occupancy;
+
+    /// Wakes those who wait for room.
+    fn wake(&self);
+
+    /// Makes the posted requests let go of the `ib_qp`, which is about to be destroyed.
+    fn release_contexts(&self);
+
+    /// Ends the oldest request of `side`, and returns whether there was one.
+    ///
+    /// # Safety
+    ///
+    /// `self` belongs to `qp`, whose `ib_qp` is destroyed.
+    unsafe fn flush_oldest(&self, qp: &Arc<QpInner>, side: Side) -> bool;
 
     /// Forgets every posted buffer.
     fn leak(&self);
@@ -101,20 +136,49 @@ pub(crate) trait Borrower: Send + Sync {
     fn qp_ended(self: Arc<Self>);
 }
 
+/// What a work request belongs to.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    /// The marker that ends a drain.
+    Marker,
+    /// A chain, whose last request names the slot.
+    Link,
+    Slot(u32),
+}
+
+impl Target {
+    /// Returns all for a queue of `depth`, in the order of [`Self::index`].
+    pub(super) fn all(depth: u32) -> impl Iterator<Item = Self> {
+        Iterator::chain(
+            [Self::Marker, Self::Link].into_iter(),
+            (0..depth).map(Self::Slot),
+        )
+    }
+
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        match self {
+            Self::Marker => 0,
+            Self::Link => 1,
+            Self::Slot(slot) => slot as usize + 2,
+        }
+    }
+}
+
 /// What a completion points to. It never changes, so that a late one can still read it.
 #[repr(C)]
 pub(super) struct Cqe {
     pub(super) raw: bindings::ib_cqe,
     pub(super) qp: *const QpInner,
     pub(super) side: Side,
-    /// The slot of the request, or `None` for the marker that ends a drain.
-    pub(super) slot: Option<u32>,
+    pub(super) target: Target,
 }
 
 /// What the `ib_qp` refers to.
 pub(super) struct Resources {
     pub(super) pd: Pd,
     pub(super) queues: [Reservation; 2],
+    pub(super) srq: Option<Membership>,
 }
 
 /// What changes only in contexts that may sleep.
@@ -133,6 +197,12 @@ pub(super) struct Setup {
     pub(super) needs_sweep: bool,
 }
 
+impl Setup {
+    pub(super) fn srq(&mut self) -> Option<&mut Membership> {
+        self.resources.as_mut()?.srq.as_mut()
+    }
+}
+
 /// # Invariants
 ///
 /// - It lives in an [`Arc`], which its hook, its work item or its borrower keeps for as long as
@@ -140,13 +210,16 @@ pub(super) struct Setup {
 /// - `raw` is null, or a queue pair that uses those resources. It is cleared with `setup` locked,
 ///   after `gate` has closed, and before the queue pair is destroyed.
 /// - `requests` and `cqes` are only read until `gate` has closed. Then they are the work item's.
-/// - `cqes` has, for each side, one entry for each slot and then the marker's. They stay in place
-///   for as long as `setup` has its `resources`.
+/// - `cqes` has, for each side, an entry at the index of each [`Target`]. They stay in place for
+///   as long as `setup` has its `resources`.
 #[pin_data]
 pub(super) struct QpInner {
     pub(super) raw: Atomic<*mut bindings::ib_qp>,
     pub(super) num: Atomic<u32>,
     pub(super) qp_type: QpType,
+    pub(super) shape: Shape,
+    /// The pool whose keys its peer may invalidate.
+    pub(super) regions: Option<Arc<Regions>>,
     /// Whether rdma_cm takes the queue pair through its states.
     pub(super) managed: bool,
     pub(super) requests: UnsafeCell<Option<Arc<dyn Requests>>>,
@@ -159,8 +232,12 @@ pub(super) struct QpInner {
     pub(super) untracked: Atomic<bool>,
     /// Whether a request has failed or been flushed, other than by the drain.
     pub(super) failed: Atomic<bool>,
+    /// Whether its connection allows it RDMA reads, as far as is known.
+    pub(super) reads: Atomic<bool>,
+    /// The status with which a link of a chain has failed, until the chain ends.
+    pub(super) link_failure: Atomic<u32>,
     pub(super) closing: Atomic<bool>,
-    /// Whether each side's marker has completed.
+    /// Whether each side's marker has completed, or the last shared receive has been taken.
     pub(super) marked: [Atomic<bool>; 2],
     /// Whether `closed` is about to complete.
     pub(super) drained: Atomic<bool>,
@@ -274,6 +351,26 @@ impl QpInner {
         }
         // SAFETY: By the type invariants `raw` is valid while `setup` is locked.
         to_result(unsafe { bindings::ib_modify_qp(raw, &mut attr, mask) })
+    }
+
+    /// Notes a failure. The handler's `Id::close` comes after this.
+    #[inline]
+    pub(super) fn note(&self, completion: &Completion) {
+        if !completion.is_ok() && !self.is_closing() {
+            self.failed.store(true, Relaxed);
+        }
+    }
+
+    /// Tells the pool of a key that a receive has invalidated. A foreign one fails the receive.
+    #[inline]
+    pub(super) fn match_invalidation(&self, completion: Completion) -> Completion {
+        let (Some(key), Some(regions)) = (completion.invalidated(), &self.regions) else {
+            return completion;
+        };
+        if regions.invalidated_by_peer(key, self.num.load(Relaxed), self.shape.has_one_cq) {
+            return completion;
+        }
+        Completion::of(Status::RemoteInvalidRequest)
     }
 
     /// Returns whether the end of the queue pair would wait for the current task.

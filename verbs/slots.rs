@@ -1,133 +1,146 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps buffers, and their DMA mappings, while the device has them.
+//! Numbered places for requests, which leave in any order and remember that of their posting.
 
-use super::{
-    mapping::Mapping,
-    qp_inner::Occupancy,
-    Ah,
-    PostError, //
-};
-use crate::sys::lock_class;
-use kernel::{
-    prelude::*,
-    sync::SpinLockIrq, //
-};
+use core::iter;
+use kernel::prelude::*;
 
-/// A request with all that the device may use for it. The mapping goes before the buffer.
-pub(super) struct Request<B> {
-    pub(super) mapping: Mapping,
-    pub(super) _ah: Option<Ah>,
-    pub(super) buffer: B,
+struct Slot<T> {
+    value: Option<T>,
+    older: u32,
+    /// In an empty slot, the next empty one.
+    newer: u32,
 }
 
-impl<B> Request<B> {
-    pub(super) fn into_buffer(self) -> B {
-        self.buffer
-    }
-}
-
-struct Ring<B> {
-    slots: KVVec<Option<Request<B>>>,
-    next: u32,
-    posted: u32,
-}
-
-// Requests are moved in and out, and never pinned.
-impl<B> Unpin for Ring<B> {}
-
-/// The requests of a send or receive queue, in the order of posting.
+/// # Invariants
 ///
-/// The lock is held across the driver's post, as not every driver serialises those. No code of the
-/// consumer's runs under it.
-#[pin_data]
-pub(super) struct RequestSlots<B> {
-    #[pin]
-    ring: SpinLockIrq<Ring<B>>,
+/// The last slot stays empty. It closes the ring of the used ones, and ends the list of free ones.
+pub(super) struct Slots<T> {
+    slots: KVVec<Slot<T>>,
+    free: u32,
+    used: u32,
 }
 
-impl<B> RequestSlots<B> {
-    pub(super) fn new(depth: u32) -> impl PinInit<Self, Error> {
-        pin_init::pin_init_scope(move || {
-            let mut slots = KVVec::with_capacity(depth as usize, GFP_KERNEL)?;
-            for _ in 0..depth {
-                slots.push(None, GFP_KERNEL)?;
-            }
-            let ring = Ring {
-                slots,
-                next: 0,
-                posted: 0,
-            };
-            let (name, key) = lock_class!(c"RequestSlots::ring");
-            Ok(try_pin_init!(Self {
-                ring <- SpinLockIrq::new(ring, name, key),
-            }))
+// Values are moved in and out, and never pinned.
+impl<T> Unpin for Slots<T> {}
+
+impl<T> Slots<T> {
+    pub(super) fn new(depth: u32) -> Result<Self> {
+        let mut slots = KVVec::with_capacity(depth as usize + 1, GFP_KERNEL)?;
+        for index in 0..=depth {
+            slots.push_within_capacity(Slot {
+                value: None,
+                older: depth,
+                newer: index.saturating_add(1).min(depth),
+            })?;
+        }
+        Ok(Self {
+            slots,
+            free: 0,
+            used: 0,
         })
     }
 
-    /// Has `post` hand a request to the device under the number of a slot, and then keeps it there.
-    ///
-    /// The buffer comes back if the queue is full or `post` fails.
-    pub(super) fn post(
-        &self,
-        request: Request<B>,
-        post: impl FnOnce(u32) -> Result,
-    ) -> Result<(), PostError<B>> {
-        let mut guard = self.ring.lock();
-        let Ring {
-            slots,
-            next,
-            posted,
-        } = &mut *guard;
-        let depth = slots.len();
-        let error = match slots.get_mut(*next as usize) {
-            // The completion waits for the lock, so it finds the slot filled.
-            Some(slot @ None) => match post(*next) {
-                Ok(()) => {
-                    *slot = Some(request);
-                    *posted += 1;
-                    *next = if *next as usize + 1 == depth {
-                        0
-                    } else {
-                        *next + 1
-                    };
-                    return Ok(());
-                }
-                Err(error) => error,
-            },
-            _ => ENOBUFS,
+    pub(super) fn depth(&self) -> u32 {
+        self.slots.len() as u32 - 1
+    }
+
+    pub(super) fn used(&self) -> u32 {
+        self.used
+    }
+
+    /// Returns an empty slot, if there is one.
+    pub(super) fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
+        (self.free != self.depth()).then_some(Vacancy(self))
+    }
+
+    pub(super) fn get(&self, index: u32) -> Option<&T> {
+        self.slots.get(index as usize)?.value.as_ref()
+    }
+
+    pub(super) fn get_mut(&mut self, index: u32) -> Option<&mut T> {
+        self.slots.get_mut(index as usize)?.value.as_mut()
+    }
+
+    pub(super) fn take(&mut self, index: u32) -> Option<T> {
+        let slot = self.slots.get_mut(index as usize)?;
+        let value = slot.value.take()?;
+        let (older, newer) = (slot.older, slot.newer);
+        slot.newer = self.free;
+        self.slots[older as usize].newer = newer;
+        self.slots[newer as usize].older = older;
+        self.free = index;
+        self.used -= 1;
+        Some(value)
+    }
+
+    pub(super) fn take_oldest(&mut self) -> Option<T> {
+        let (oldest, _) = self.iter().next()?;
+        self.take(oldest)
+    }
+
+    /// Returns the used slots, oldest first.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        let mut at = self.depth();
+        iter::from_fn(move || {
+            at = self.slots[at as usize].newer;
+            Some((at, self.get(at)?))
+        })
+    }
+}
+
+/// The slot that is filled next.
+pub(super) struct Vacancy<'a, T>(&'a mut Slots<T>);
+
+impl<T> Vacancy<'_, T> {
+    pub(super) fn index(&self) -> u32 {
+        self.0.free
+    }
+
+    pub(super) fn fill(self, value: T) {
+        let (index, end) = (self.index(), self.0.depth());
+        let slots = &mut self.0.slots;
+        let older = core::mem::replace(&mut slots[end as usize].older, index);
+        slots[older as usize].newer = index;
+        self.0.free = slots[index as usize].newer;
+        slots[index as usize] = Slot {
+            value: Some(value),
+            older,
+            newer: end,
         };
-        drop(guard);
-        let buffer = request.into_buffer();
-        Err(PostError { error, buffer })
+        self.0.used += 1;
     }
+}
 
-    /// Empties a slot.
-    ///
-    /// # Safety
-    ///
-    /// The device is done with the request in it, or else the result is never dropped.
-    pub(super) unsafe fn take(&self, slot: u32) -> Option<Request<B>> {
-        let mut ring = self.ring.lock();
-        let request = ring.slots.get_mut(slot as usize)?.take()?;
-        ring.posted -= 1;
-        Some(request)
-    }
+#[cfg(rdma_cm_rs_kunit)]
+#[kernel::macros::kunit_tests(rdma_cm_rs_slots)]
+mod tests {
+    use super::*;
 
-    pub(super) fn occupancy(&self) -> Occupancy {
-        let ring = self.ring.lock();
-        Occupancy {
-            depth: ring.slots.len() as u32,
-            posted: ring.posted,
-            next: ring.next,
+    #[test]
+    fn random_use_matches_a_list() -> Result {
+        let mut seed = 1u32;
+        for depth in 0..6 {
+            let mut slots = Slots::new(depth)?;
+            let mut model = KVec::new();
+            for value in 0..500 {
+                seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+                let index = (seed >> 8) % (depth + 2);
+                if seed >> 31 == 0 {
+                    let at = model.iter().position(|&(its, _)| its == index);
+                    let expected = at.and_then(|at| model.remove(at).ok());
+                    assert_eq!(slots.take(index), expected.map(|(_, value)| value));
+                } else if let Some(vacancy) = slots.vacancy() {
+                    model.push((vacancy.index(), value), GFP_KERNEL)?;
+                    vacancy.fill(value);
+                } else {
+                    assert_eq!(model.len(), depth as usize);
+                }
+                assert_eq!(slots.used() as usize, model.len());
+                let order = slots.iter().map(|(index, &value)| (index, value));
+                assert!(order.eq(model.iter().copied()));
+            }
         }
-    }
-
-    /// Forgets every request.
-    pub(super) fn leak(&self) {
-        for slot in 0..self.occupancy().depth {
-            // SAFETY: The result is never dropped.
-            core::mem::forget(unsafe { self.take(slot) });
-        }
+        Ok(())
     }
 }

@@ -4,7 +4,8 @@
 //!
 //! *Emptying* gives every buffer back and drops the handler. *Releasing* destroys the `ib_qp` and
 //! lets go of what it used, and waits for an id that has the queue pair on loan. Only a device that
-//! keeps a buffer makes the destruction come first, as nothing else ends its access.
+//! keeps a buffer, or a failed iWARP read, makes the destruction come first: nothing else ends the
+//! access.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
@@ -14,7 +15,6 @@ use super::{
         Requests,
         Side, //
     },
-    Completion,
     Cq, //
 };
 use crate::sys::{
@@ -145,19 +145,23 @@ impl QpInner {
 
     fn empty(self: &Arc<Self>, cqs: &[Cq; 2]) {
         self.undrained.close();
-        if let Some(open) = self.enter_closing().ok().filter(|open| open.is_busy()) {
-            self.setup.lock().needs_sweep = true;
-            open.drain(cqs);
+        if let Ok(open) = self.enter_closing() {
+            open.requests.wake();
+            if open.is_busy() {
+                self.setup.lock().needs_sweep = true;
+                open.drain(cqs);
+            }
         }
         self.gate.close();
+        if let Some(srq) = self.setup.lock().srq() {
+            srq.stop_receiving();
+        }
         // SAFETY: The gate has closed, so by the type invariants the cell is this work item's.
         let Some(requests) = unsafe { &mut *self.requests.get() }.take() else {
             return;
         };
-        if Side::BOTH
-            .iter()
-            .any(|&side| requests.occupancy(side).posted > 0)
-        {
+        let queues = Side::BOTH.map(|side| requests.occupancy(side));
+        if queues.iter().any(|queue| queue.posted + queue.held > 0) {
             self.take_back(&*requests, cqs);
         }
     }
@@ -174,18 +178,13 @@ impl QpInner {
                 self.closed_or_stuck.complete_all();
             }
         }
+        requests.release_contexts();
         if self.destroy().is_err() {
             return requests.leak();
         }
         for side in Side::BOTH {
-            let queue = requests.occupancy(side);
-            for slot in Iterator::chain(queue.next..queue.depth, 0..queue.next) {
-                // SAFETY: The requests came from this queue pair, whose destruction has ended the
-                // device's access.
-                cqs[side as usize].as_handler(|| unsafe {
-                    requests.complete(self, side, slot, Completion::FLUSHED)
-                });
-            }
+            // SAFETY: The requests came from this queue pair, which is destroyed.
+            while cqs[side as usize].as_handler(|| unsafe { requests.flush_oldest(self, side) }) {}
         }
     }
 
@@ -209,7 +208,9 @@ impl QpInner {
 
     /// Keeps for ever all that a device with a live `ib_qp` may use, this module's code included.
     fn leak(self: &Arc<Self>, error: Error) {
-        let resources = self.setup.lock().resources.take();
+        let mut resources = self.setup.lock().resources.take();
+        // A shared receive queue then finds that it cannot be destroyed either.
+        drop(resources.as_mut().and_then(|it| it.srq.take()));
         let owner = resources.as_ref().map_or(c"", |it| it.pd.owner_name());
         let num = self.num.load(Relaxed);
         pr_err!("cannot destroy QP {num} of {owner}: {error:?}. It and its buffers are leaked\n");
@@ -232,6 +233,7 @@ impl QpInner {
         // SAFETY: The gate has closed, so by the type invariants the cell is this work item's. No
         // completion is left that points into it.
         unsafe { *self.cqes.get() = Default::default() };
-        self.setup.lock().resources = None;
+        let resources = self.setup.lock().resources.take();
+        drop(resources);
     }
 }

@@ -8,11 +8,13 @@ use super::{
     qp_inner::{
         Cqe,
         QpInner,
-        Side, //
+        Side,
+        Target, //
     },
     Completion,
     QpEvent,
-    QpType, //
+    QpType,
+    Status, //
 };
 use crate::sys::bindings;
 use core::mem::ManuallyDrop;
@@ -29,10 +31,10 @@ use kernel::{
 
 /// # Safety
 ///
-/// `qp` is in an [`Arc`] that outlives the result.
-unsafe fn borrow(qp: *const QpInner) -> ManuallyDrop<Arc<QpInner>> {
-    // SAFETY: `qp` is in an `Arc`, and the reference that this claims is never dropped.
-    ManuallyDrop::new(unsafe { Arc::from_raw(qp) })
+/// `object` is in an [`Arc`] that outlives the result.
+pub(super) unsafe fn borrow<T>(object: *const T) -> ManuallyDrop<Arc<T>> {
+    // SAFETY: It is in an `Arc`, and the reference that this claims is never dropped.
+    ManuallyDrop::new(unsafe { Arc::from_raw(object) })
 }
 
 /// # Safety
@@ -45,7 +47,9 @@ pub(super) unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut binding
     let cqe = unsafe { wc.__bindgen_anon_1.wr_cqe }.cast::<Cqe>();
     // SAFETY: A `Cqe` starts with its `ib_cqe`. By the invariants of `QpInner` it lasts as long as
     // the resources, which are released only when no completion is left.
-    let Cqe { qp, side, slot, .. } = unsafe { cqe.read() };
+    let Cqe {
+        qp, side, target, ..
+    } = unsafe { cqe.read() };
     // SAFETY: By the invariants of `QpInner` it too lasts as long as its resources. They are
     // released after the gate has closed and, if a completion could come that late, after a sweep.
     let qp = unsafe { borrow(qp) };
@@ -53,17 +57,36 @@ pub(super) unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut binding
     let Ok(open) = qp.enter_closing() else {
         return;
     };
-    if let Some(slot) = slot {
-        let completion = Completion::from_raw(wc, side == Side::Recv, qp.qp_type == QpType::Ud);
-        if !completion.is_ok() && !qp.is_closing() {
-            // The handler's `Id::close` comes after this.
-            qp.failed.store(true, Relaxed);
+    let mut completion = Completion::from_raw(wc, side == Side::Recv, qp.qp_type == QpType::Ud);
+    qp.note(&completion);
+    match (side, target) {
+        (Side::Send, Target::Slot(slot)) => {
+            // The end of a chain is flushed when an earlier link fails.
+            if completion.status() == Status::Flushed {
+                if let cause @ 1.. = qp.link_failure.xchg(0, Relaxed) {
+                    completion = Completion::of(Status::from_raw(cause));
+                }
+            }
+            // SAFETY: By the invariants of `Open` the requests are this queue pair's. The completion
+            // is that of the request in the slot, or else a flush, after which none is carried out.
+            unsafe { open.requests.sent(&qp, Some(slot), &completion) };
         }
-        // SAFETY: By the invariants of `Open` the requests are this queue pair's. The completion
-        // is that of the request in the slot, or else a flush, after which none is carried out.
-        unsafe { open.requests.complete(&qp, side, slot, completion) };
-    } else {
-        qp.marked[side as usize].store(true, Release);
+        // SAFETY: As for a send.
+        (Side::Recv, Target::Slot(slot)) => unsafe {
+            open.requests.received(&qp, None, slot, completion)
+        },
+        (_, Target::Link) => {
+            if !matches!(completion.status(), Status::Success | Status::Flushed) {
+                qp.link_failure.store(wc.status, Relaxed);
+            }
+        }
+        (_, Target::Marker) => {
+            if side == Side::Send {
+                // SAFETY: By the invariants of `Open` the requests are this queue pair's.
+                unsafe { open.requests.sent(&qp, None, &Completion::FLUSHED) };
+            }
+            qp.marked[side as usize].store(true, Release);
+        }
     }
     // The lock of the slots orders this with the drain's look at them.
     if qp.is_closing() {
@@ -77,11 +100,15 @@ pub(super) unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut binding
 pub(super) unsafe extern "C" fn event(event: *mut bindings::ib_event, context: *mut c_void) {
     // SAFETY: By the invariants of `QpInner` it outlives its queue pair, and drivers finish events
     // before that is destroyed.
-    let qp = unsafe { borrow(context.cast()) };
+    let qp = unsafe { borrow(context.cast::<QpInner>()) };
     // SAFETY: The driver passes a valid event.
-    let event = QpEvent::from_raw(unsafe { (*event).event });
+    let event = unsafe { (*event).event };
+    if event == bindings::ib_event_type_IB_EVENT_QP_LAST_WQE_REACHED && qp.shape.has_srq {
+        qp.marked[Side::Recv as usize].store(true, Release);
+        return qp.progress.ring();
+    }
     if let Ok(open) = qp.enter() {
         // SAFETY: By the invariants of `Open` the requests are this queue pair's.
-        unsafe { open.requests.event(&qp, event) };
+        unsafe { open.requests.event(&qp, QpEvent::from_raw(event)) };
     };
 }

@@ -5,7 +5,10 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::{
-    device::Device,
+    device::{
+        Device,
+        DeviceEvent, //
+    },
     sys::{
         bindings,
         callback::{
@@ -53,6 +56,7 @@ use kernel::{
 pub(super) trait Callbacks: Send + Sync {
     fn add(&self, device: &Device) -> Result;
     fn remove(&self, device: &Device);
+    fn event(&self, device: &Device, event: DeviceEvent) -> Result;
 }
 
 global_lock! {

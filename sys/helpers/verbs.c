@@ -53,9 +53,10 @@ void rdma_rs_helper_softirqs_on(void)
 	local_bh_enable();
 }
 
-int rdma_rs_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+int rdma_rs_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
+				const struct ib_send_wr **bad_wr)
 {
-	return ib_post_send(qp, wr, NULL);
+	return ib_post_send(qp, wr, bad_wr);
 }
 
 int rdma_rs_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
@@ -63,24 +64,27 @@ int rdma_rs_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
 	return ib_post_recv(qp, wr, NULL);
 }
 
-bool rdma_rs_helper_is_linear_addr(const void *addr)
+int rdma_rs_helper_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr)
 {
-	return virt_addr_valid(addr);
+	return ib_post_srq_recv(srq, wr, NULL);
 }
 
-u64 rdma_rs_helper_ib_dma_map_single(struct ib_device *device, void *addr, size_t size,
-				     enum dma_data_direction direction)
+struct ib_srq *rdma_rs_helper_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
 {
-	return ib_dma_map_single(device, addr, size, direction);
+	return ib_create_srq(pd, attr);
 }
 
-int rdma_rs_helper_ib_dma_mapping_error(struct ib_device *device, u64 addr)
+void rdma_rs_helper_ib_next_fast_reg_key(struct ib_mr *mr)
 {
-	return ib_dma_mapping_error(device, addr);
+	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
 }
 
-void rdma_rs_helper_ib_dma_unmap_single(struct ib_device *device, u64 addr, size_t size,
-					enum dma_data_direction direction)
+unsigned int rdma_rs_helper_num_online_cpus(void)
 {
-	ib_dma_unmap_single(device, addr, size, direction);
+	return num_online_cpus();
+}
+
+void rdma_rs_helper_rcu_wait_expedited(void)
+{
+	synchronize_rcu_expedited();
 }

@@ -43,13 +43,13 @@ struct device *create_dma_device(void)
 }
 
 /* A virtual address would work too, so it has to be looked for. */
-void check_mapped(struct ib_qp *ibqp, const struct ib_sge *sges, int count)
+void check_mapped(struct ib_pd *pd, const struct ib_sge *sges, int count)
 {
-	struct adapter *adapter = to_quirky_qp(ibqp)->adapter;
-	struct device *dev = ibqp->device->dma_device;
+	struct adapter *adapter = to_adapter(pd->device);
+	struct device *dev = pd->device->dma_device;
 
 	for (int i = 0; i < count; i++) {
-		if (!sges[i].length || sges[i].lkey != ibqp->pd->local_dma_lkey)
+		if (!sges[i].length || sges[i].lkey != pd->local_dma_lkey)
 			continue;
 		if (swiotlb_find_pool(dev, dma_to_phys(dev, sges[i].addr)))
 			atomic_inc(&adapter->requests);

@@ -61,6 +61,18 @@ static int post_mad(struct adapter *adapter, struct ib_qp *ibqp, const struct ib
 	return err;
 }
 
+static int post_first(struct adapter *adapter, struct ib_qp *ibqp, const struct ib_send_wr *wr,
+		      const struct ib_send_wr **bad_wr)
+{
+	struct ib_rdma_wr first = *rdma_wr(wr);
+	int err;
+
+	first.wr.next = NULL;
+	err = adapter->rxe->post_send(ibqp, &first.wr, bad_wr);
+	*bad_wr = err ? wr : wr->next;
+	return err ?: -ENOMEM;
+}
+
 static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 			    const struct ib_send_wr **bad_wr)
 {
@@ -72,11 +84,13 @@ static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 
 	for (const struct ib_send_wr *each = wr; each; each = each->next)
 		if (!(each->send_flags & IB_SEND_INLINE))
-			check_mapped(ibqp, each->sg_list, each->num_sge);
+			check_mapped(ibqp->pd, each->sg_list, each->num_sge);
 	if (ibqp->qp_type == IB_QPT_GSI)
 		return post_mad(qp->adapter, ibqp, wr, bad_wr);
 
 	err = intercept(qp, false, wr->wr_id);
+	if (err == FOR_RXE && wr->next && shows(qp->adapter, BREAKS_CHAINS))
+		return post_first(qp->adapter, ibqp, wr, bad_wr);
 	if (err == FOR_RXE)
 		return qp->adapter->rxe->post_send(ibqp, wr, bad_wr);
 	if (err)
@@ -91,7 +105,7 @@ static int quirks_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 	int err;
 
 	for (const struct ib_recv_wr *each = wr; each; each = each->next)
-		check_mapped(ibqp, each->sg_list, each->num_sge);
+		check_mapped(ibqp->pd, each->sg_list, each->num_sge);
 
 	err = intercept(qp, true, wr->wr_id);
 	if (err != FOR_RXE) {
@@ -111,8 +125,17 @@ static int quirks_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 	return err;
 }
 
+static int quirks_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr,
+				const struct ib_recv_wr **bad_wr)
+{
+	for (const struct ib_recv_wr *each = wr; each; each = each->next)
+		check_mapped(srq->pd, each->sg_list, each->num_sge);
+	return to_adapter(srq->device)->rxe->post_srq_recv(srq, wr, bad_wr);
+}
+
 void wrap_post_ops(struct ib_device *ibdev)
 {
+	ibdev->ops.post_srq_recv = quirks_post_srq_recv;
 	ibdev->ops.post_send = quirks_post_send;
 	ibdev->ops.post_recv = quirks_post_recv;
 }

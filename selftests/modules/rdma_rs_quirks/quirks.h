@@ -46,6 +46,10 @@ enum habit {
 	NO_GRH,
 	/* bnxt_re: a GID's context is freed with its address, held or not. */
 	FREES_GID_CONTEXT,
+	/* Any driver: it takes the first request of a chain, and refuses the rest. */
+	BREAKS_CHAINS,
+	/* Any driver: it has no memory region left. */
+	OUT_OF_REGIONS,
 	/* Any fabric: management datagrams are sent, and do not arrive. */
 	LOSES_MADS,
 	HABITS
@@ -166,7 +170,7 @@ void add_silent_flush(struct ib_cq *ibcq, struct ib_qp *ibqp, u64 wr_id);
 
 /* dma.c */
 struct device *create_dma_device(void);
-void check_mapped(struct ib_qp *ibqp, const struct ib_sge *sges, int count);
+void check_mapped(struct ib_pd *pd, const struct ib_sge *sges, int count);
 
 /* drain.c */
 void offer_drain(struct adapter *adapter, bool offer);

@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the tests of remote memory access share: an rxe device, a siw device and
+# an adapter that does real DMA, each with an IPv4 and an IPv6 address.
+
+# shellcheck source=selftests/lib/quirks.sh
+. "$SELFTESTS/lib/quirks.sh"
+
+# shellcheck disable=SC2034 # The test scripts use these.
+declare -A IP=([rxe]=192.0.2.1 [siw]=198.51.100.1 [dma]=203.0.113.1) \
+	IP6=([rxe]=2001:db8:1::1 [siw]=2001:db8:2::1 [dma]=2001:db8:3::1)
+declare -A LINK DEVICE
+
+has_gid() {
+	[[ $(<"$DEBUGFS/rdma_cm_rs/gids") == *"$1"* ]]
+}
+
+# add_kinds KIND...: sets LINK and DEVICE for each of rxe, siw and dma.
+add_kinds() {
+	local kind link device
+
+	load rdma_cm_rs
+	load rdma_rs_quirks prefix=quirky
+	for kind; do
+		add_dummy link "${IP[$kind]}/24" "${IP6[$kind]}/64"
+		if [ "$kind" = dma ]; then
+			add_adapter device "$link"
+		else
+			add_rdma "$kind" device "$link"
+		fi
+		LINK[$kind]=$link DEVICE[$kind]=$device
+		if [ "$kind" = siw ]; then
+			separate_segments "$link" "${IP[siw]}" "${IP6[siw]}"
+		else
+			wait_until has_gid "${IP6[$kind]}"
+		fi
+	done
+}
+
+# force_mr: until the script ends, ib_core registers memory for each RDMA read and
+# write. It comes before any RDMA module is in use, since only loading sets that.
+force_mr() {
+	defer unload_ib_core
+	unload_ib_core
+	modprobe ib_core force_mr=1
+}
+
+unload_ib_core() {
+	[ ! -e /sys/module/ib_core ] || modprobe -r --remove-holders ib_core
+}
+
+# holds_nothing MODULE: whether it has no object of any kind.
+holds_nothing() {
+	local all
+
+	all=$(printf 'resource show %s\n' cm_id pd cq qp mr srq | rdma -b -) || fail "rdma failed"
+	[[ $all != *"[$1]"* ]]
+}
+
+# rma WORD...: a command of rdma_rs_rma that must succeed. The reply is in REPLY.
+rma() {
+	ctl rdma_rs_rma "$@" >/dev/null || fail "$*: $REPLY"$'\n'"$(dmesg -t | tail -n 4)"
+}
+
+# run_case KIND CASE: the adapter must also have no complaint, and keep no mapping.
+run_case() {
+	local slots
+
+	bounce_slots slots
+	rma run "$1" "${IP[$1]}" "$2"
+	no_complaints
+	wait_until bounce_slots_are "$slots"
+}

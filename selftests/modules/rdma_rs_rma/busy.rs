@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Connections that stay open between commands, while a test kills their device or fails their
+//! allocations.
+
+use crate::*;
+use kernel::{
+    page::PAGE_SIZE,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        SetOnce, //
+    },
+};
+use rdma_cm_rs::cm::Connection;
+
+/// What a job does again and again. It is its `id`.
+pub(crate) const WRITE: u32 = 0;
+const READ: u32 = 1;
+const CHAIN: u32 = 2;
+const UNSIGNALLED: u32 = 3;
+const INLINE: u32 = 4;
+const EXPOSE: u32 = 5;
+
+const LEN: usize = 34 * PAGE_SIZE;
+
+/// Posts each job again when it has succeeded.
+pub(crate) struct Worker {
+    pub(crate) rounds: [Atomic<u32>; 6],
+    running: Atomic<u32>,
+    remote: SetOnce<RemoteBuffer>,
+    srq: SetOnce<Srq<Logger>>,
+    _alive: Alive,
+}
+
+impl Worker {
+    pub(crate) fn new(books: &Arc<Books>) -> Result<Arc<Self>> {
+        let this = Self {
+            rounds: [0; 6].map(Atomic::new),
+            running: Atomic::new(0),
+            remote: SetOnce::new(),
+            srq: SetOnce::new(),
+            _alive: Alive::new(books),
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn aim(&self, remote: RemoteBuffer) {
+        self.remote.populate(remote);
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.running.load(Relaxed) == 0
+    }
+
+    pub(crate) fn start(&self, qp: &Qp<Self>, what: u32, mut job: Job) {
+        let Some(remote) = self.remote.copy() else {
+            return;
+        };
+        job.id = what;
+        self.running.add(1, Relaxed);
+        let job = job.lent();
+        let posted = match what {
+            WRITE => qp.post_write(job, remote, Job::all),
+            READ => qp.post_read(job, remote, Job::all),
+            CHAIN => qp.post_write_and_send(job, remote, |it, _| it.all()),
+            UNSIGNALLED => qp.post_send(Request::new(job).unsignalled()),
+            _ => qp.post_send(Request::new(job).inline()),
+        };
+        if refusal(posted).is_some() {
+            self.running.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Handler for Worker {
+    type SendBuffer = Job;
+    type RecvBuffer = Job;
+
+    fn sent(&self, qp: &Qp<Self>, job: Job, completion: &Completion) {
+        let (what, job) = (job.id, job.back());
+        if completion.is_ok() {
+            self.rounds[what as usize].add(1, Relaxed);
+            self.start(qp, what, job);
+        }
+        self.running.fetch_sub(1, Relaxed);
+    }
+
+    fn received(&self, _qp: &Qp<Self>, job: Job, _completion: &Completion) {
+        refusal(match self.srq.as_ref() {
+            Some(srq) => srq.post_recv(job),
+            None => return drop(job.back()),
+        });
+    }
+}
+
+/// Exposes each job again when it is back, and invalidates it at once.
+#[pin_data]
+struct Exposer {
+    #[pin]
+    tools: Mutex<Option<(MrPool<Exposer>, Qp<Worker>)>>,
+    worker: Arc<Worker>,
+}
+
+impl ExposureHandler for Exposer {
+    type Buffer = Job;
+
+    fn returned(&self, job: Job) {
+        let (tools, job) = (self.tools.lock().clone(), job.back());
+        if let Some((pool, qp)) = tools {
+            self.worker.rounds[EXPOSE as usize].add(1, Relaxed);
+            match pool.expose(&qp, job.lent(), Access::Write, Job::all) {
+                Ok(exposure) => drop(exposure.invalidate(&qp).map(Job::back)),
+                refused => drop(refusal(refused)),
+            }
+        }
+    }
+}
+
+struct Busy {
+    worker: Arc<Worker>,
+    exposer: Arc<Exposer>,
+    _connections: [Connection; 2],
+    _exposure: Exposure<Logger>,
+}
+
+impl Busy {
+    fn start(rig: &Rig) -> Result<Self> {
+        let (domain, worker) = (rig.domain(1)?, Worker::new(&rig.books)?);
+        let srq = Srq::new(&domain.pd, 32, 1, Logger::new(&rig.books, &domain.log)?)?;
+        for _ in 0..32 {
+            srq.post_recv(rig.job(8, 0)?.lent())?;
+        }
+        worker.srq.populate(srq.clone());
+        let its = worker.clone();
+        let exposer = pin_init!(Exposer { tools <- new_mutex!(None), worker: its });
+        let exposer: Arc<Exposer> = Arc::pin_init(exposer, GFP_KERNEL)?;
+        let pool = MrPool::new(&domain.pd, 2, 1, exposer.clone())?;
+
+        // One queue for both ends keeps the receives ahead of the sends, which siw needs.
+        let cq = CqPool::new::<Rma>(&rig.device, PollContext::Workqueue)?.get(512, None)?;
+        let init = QpInit::new(&domain.pd, &cq);
+        let active = init
+            .send_depth(16)
+            .inline_size(8)
+            .transfers(USUAL.transfers);
+        let (a, b) = rig.link(
+            (&active.regions(&pool), worker.clone(), &USUAL.params),
+            (
+                &init.regions(&domain.pool).srq(&srq),
+                worker.clone(),
+                &USUAL.params,
+            ),
+        )?;
+        let job = rig.job(0, LEN)?.lent();
+        let _exposure = domain.pool.expose(&b.1, job, Access::ReadWrite, Job::all)?;
+        b.1.wait_for_room(1, 0, PATIENCE)?;
+
+        worker.aim(_exposure.remote());
+        for what in [WRITE, READ, CHAIN, UNSIGNALLED, UNSIGNALLED, INLINE] {
+            worker.start(&a.1, what, rig.job(8, LEN * usize::from(what <= CHAIN))?);
+        }
+        *exposer.tools.lock() = Some((pool, a.1));
+        exposer.returned(rig.job(0, 8)?);
+        Ok(Self {
+            worker,
+            exposer,
+            _connections: [a.0, b.0],
+            _exposure,
+        })
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        *self.exposer.tools.lock() = None;
+    }
+}
+
+pub(crate) struct Held {
+    busy: Option<Busy>,
+    pair: (End, End),
+    rig: Rig,
+}
+
+impl Held {
+    pub(crate) fn new(rig: Rig, busy: bool) -> Result<Self> {
+        Ok(Self {
+            busy: busy.then(|| Busy::start(&rig)).transpose()?,
+            pair: rig.pair()?,
+            rig,
+        })
+    }
+
+    pub(crate) fn progress(&self) -> u32 {
+        let rounds = self.busy.iter().flat_map(|busy| &busy.worker.rounds);
+        rounds.map(|it| it.load(Relaxed)).min().unwrap_or(0)
+    }
+
+    pub(crate) fn use_everything(&self) -> Result {
+        const LEN: usize = 2 * PAGE_SIZE;
+
+        let (rig, (a, b)) = (&self.rig, &self.pair);
+        DmaBuffer::new(&rig.device, KVec::zeroed(8, GFP_KERNEL)?)?;
+        let domain = rig.domain(2)?;
+        let logger = Logger::new(&rig.books, &domain.log)?;
+        let srq = Srq::new(&domain.pd, 1, 1, logger.clone())?;
+        srq.post_recv(rig.job(1, 0)?.lent())?;
+        let cq = CqPool::new::<Rma>(&rig.device, PollContext::Workqueue)?.get(16, None)?;
+        let init = QpInit::new(&domain.pd, &cq).transfers(Transfers::new(2, 2));
+        let _qp = Qp::new(QpType::Rc, &init.regions(&domain.pool).srq(&srq), logger)?;
+
+        let exposure = b.expose(rig.job(0, LEN)?.filled(1, 0..LEN)?, Access::Read, 0..LEN)?;
+        let read = || -> Result {
+            let posted = a.read(rig.job(0, LEN)?, exposure.remote());
+            refusal(posted).map_or(Ok(()), Err)?;
+            check!(a.log.good(By::Read)?.holds(1, 0..LEN));
+            Ok(())
+        };
+        let result = read();
+        b.take_back(exposure)?;
+        check!(a.qp.send_room()?.transfers == 4);
+        result
+    }
+
+    pub(crate) fn revoke(&self) -> Result {
+        let end = &self.pair.1;
+        drop(end.expose(self.rig.job(0, 1)?, Access::Read, 0..1)?);
+        end.domain.log.good(By::Pool).map(drop)
+    }
+
+    pub(crate) fn release(self) -> Result {
+        drop((self.busy, self.pair));
+        self.rig.finish()
+    }
+}

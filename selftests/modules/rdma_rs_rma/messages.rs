@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sends and receives: mapped once, in segments, inline and unsignalled.
+
+use crate::*;
+use kernel::page::PAGE_SIZE;
+
+fn with_mapped(rig: &Rig, head: usize, mapped: usize, tail: usize) -> Result<Job> {
+    let mut job = rig.job(head, 0)?;
+    job.mapped = Some(DmaBuffer::new(
+        &rig.device,
+        KVec::zeroed(mapped, GFP_KERNEL)?,
+    )?);
+    job.tail = KVec::zeroed(tail, GFP_KERNEL)?;
+    Ok(job)
+}
+
+fn message(job: &mut Job) -> impl Iterator<Item = &mut u8> {
+    let mapped = job.mapped.as_deref_mut().unwrap_or_default();
+    [&mut job.head[..], mapped, &mut job.tail]
+        .into_iter()
+        .flatten()
+}
+
+fn write_message(job: &mut Job, seed: u32) {
+    message(job)
+        .enumerate()
+        .for_each(|(at, byte)| *byte = pattern(seed, at));
+}
+
+/// The two buffers swap roles, so a missing sync in either direction shows.
+pub(crate) fn mapped_once(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let (mut out, mut into) = (with_mapped(rig, 0, 300, 0)?, with_mapped(rig, 0, 300, 0)?);
+    for round in 0..20 {
+        write_message(&mut out, round);
+        write_message(&mut into, 100 + round);
+        b.recv(into)?;
+        a.send(out, |it| it.range(0..200))?;
+        (into, out) = (a.log.good(By::Sent)?, b.log.good(By::Received)?);
+        // What the message does not reach stays as it was.
+        let expected = (0..300).map(|at| pattern(round + 100 * u32::from(at >= 200), at));
+        check!(message(&mut out).map(|it| *it).eq(expected));
+    }
+    Ok(())
+}
+
+pub(crate) fn segments(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let mut out = with_mapped(rig, 10, PAGE_SIZE + 1, 20)?;
+    write_message(&mut out, 1);
+    let end = PAGE_SIZE + 31;
+    for range in [0..end, 3..8, 9..11, 10..end - 20, 500..end - 1, end..end] {
+        b.recv(with_mapped(rig, 7, 100, PAGE_SIZE)?)?;
+        a.send(out, |it| it.range(range.clone()))?;
+        out = a.log.good(By::Sent)?;
+        let (mut into, completion) = b.log.next(By::Received)?;
+        check!(completion.is_ok() && completion.byte_len() == range.len());
+        let got = message(&mut into).take(range.len()).map(|it| *it);
+        check!(got.eq(range.map(|at| pattern(1, at))));
+    }
+    Ok(())
+}
+
+pub(crate) fn inline(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let mut out = with_mapped(rig, 10, 30, 9)?;
+    write_message(&mut out, 2);
+    for len in [48, 1, 0] {
+        b.recv(rig.job(len, 0)?)?;
+        a.send(out, |it| it.range(0..len).inline())?;
+        out = a.log.good(By::Sent)?;
+        check!(b.log.good(By::Received)?.head == patterned(2, 0..len)?);
+    }
+    check!(refusal(a.send(out, Request::inline)) == Some(EMSGSIZE));
+    Ok(())
+}
+
+pub(crate) fn unsignalled(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let send = |id, how: fn(Request) -> Request| -> Result {
+        let mut job = rig.job(1, 0)?;
+        job.id = id;
+        b.recv(rig.job(1, 0)?)?;
+        a.qp.wait_for_room(1, 0, PATIENCE)?;
+        a.send(job, how)?;
+        b.log.good(By::Received).map(drop)
+    };
+    // More than the queue holds, so some must have been signalled.
+    (0..40).try_for_each(|id| send(id, Request::unsignalled))?;
+    send(40, |it| it)?;
+    for id in 0..=40 {
+        check!(a.log.good(By::Sent)?.id == id);
+    }
+
+    (0..3).try_for_each(|id| send(id, Request::unsignalled))?;
+    fsleep(Delta::from_millis(50));
+    check!(rig.kind == Kind::Siw || a.log.count(By::Sent) == 0);
+    a.qp.wait_closed()?;
+    for id in 0..3 {
+        check!(a.log.next(By::Sent)?.0.id == id);
+    }
+    // The drain's marker ended them. Without it, the queue pair is destroyed and its id closed.
+    check!(rig.kind == Kind::Siw || !a.connection.is_closed());
+    Ok(())
+}
+
+pub(crate) fn write_to(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let exposure = b.expose(rig.job(0, 100)?, Access::Write, 0..100)?;
+    let remote = exposure.remote().part(20..60)?;
+    let mut out = with_mapped(rig, 10, 20, 10)?;
+    write_message(&mut out, 3);
+    b.recv(rig.job(0, 0)?)?;
+    if rig.kind == Kind::Siw {
+        let refused = a.send(rig.job(1, 0)?, |it| it.write_to(remote).immediate(7));
+        check!(refusal(refused) == Some(EINVAL));
+        a.send(out, |it| it.write_to(remote))?;
+        a.send(rig.job(0, 0)?, |it| it)?;
+        b.log.good(By::Received)?;
+    } else {
+        a.send(out, |it| it.write_to(remote).immediate(7))?;
+        let (_, news) = b.log.next(By::Received)?;
+        check!(news.immediate() == Some(7) && news.written_len() == Some(40));
+        check!(news.byte_len() == 0);
+    }
+    a.log.good(By::Sent)?;
+    check!(b.take_back(exposure)?.holds(3, 20..60));
+    Ok(())
+}
+
+pub(crate) fn refused(rig: &Rig) -> Result {
+    let (a, _b) = rig.pair()?;
+    let remote = RemoteBuffer {
+        address: u64::MAX,
+        key: 0,
+        len: 3,
+    };
+    check!(remote.part(1..2) == Err(EINVAL) && remote.part(0..4) == Err(EINVAL));
+    let send = |how: &dyn Fn(Request) -> Request| -> Result<_> {
+        Ok(refusal(a.send(with_mapped(rig, 1, 2, 1)?, how)))
+    };
+    check!(send(&|it| it.range(0..5))? == Some(EINVAL));
+    check!(send(&|it| it.range(core::ops::Range { start: 2, end: 1 }))? == Some(EINVAL));
+    check!(send(&|it| it.write_to(remote))? == Some(EMSGSIZE));
+    check!(send(&|it| it.write_to(remote).invalidate(1))? == Some(EINVAL));
+    check!(send(&|it| it.immediate(1).invalidate(1))? == Some(EINVAL));
+    check!(DmaBuffer::new(&rig.device, KVec::new()).err() == Some(EINVAL));
+
+    let inside = || -> Result<_> {
+        let mut job = with_mapped(rig, 1, 1, 0)?;
+        job.inside = Some([1; 8]);
+        Ok(job)
+    };
+    check!(refusal(a.send(inside()?, |it| it)) == Some(EFAULT));
+    check!(refusal(a.send(inside()?, Request::inline)) == Some(EFAULT));
+    check!(refusal(a.recv(inside()?)) == Some(EFAULT));
+
+    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(2))?;
+    let init = QpInit::new(&a.domain.pd, &cq).send_sges(2).recv_sges(2);
+    let narrow = Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &a.log)?)?;
+    check!(refusal(narrow.post_send(with_mapped(rig, 1, 1, 1)?.lent())) == Some(E2BIG));
+    check!(refusal(narrow.post_recv(with_mapped(rig, 1, 1, 1)?.lent())) == Some(E2BIG));
+    check!(a.qp.send_room()?.requests == USUAL.depth);
+    Ok(())
+}

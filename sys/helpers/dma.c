@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/mm.h>
+#include <linux/scatterlist.h>
+#include <rdma/ib_verbs.h>
+
+bool rdma_rs_helper_is_linear_addr(const void *addr)
+{
+	return virt_addr_valid(addr);
+}
+
+u64 rdma_rs_helper_ib_dma_map_single(struct ib_device *device, void *addr, size_t size,
+				     enum dma_data_direction direction)
+{
+	return ib_dma_map_single(device, addr, size, direction);
+}
+
+int rdma_rs_helper_ib_dma_mapping_error(struct ib_device *device, u64 addr)
+{
+	return ib_dma_mapping_error(device, addr);
+}
+
+void rdma_rs_helper_ib_dma_unmap_single(struct ib_device *device, u64 addr, size_t size,
+					enum dma_data_direction direction)
+{
+	ib_dma_unmap_single(device, addr, size, direction);
+}
+
+void rdma_rs_helper_ib_dma_sync_for_cpu(struct ib_device *device, u64 addr, size_t size)
+{
+	ib_dma_sync_single_for_cpu(device, addr, size, DMA_BIDIRECTIONAL);
+}
+
+void rdma_rs_helper_ib_dma_sync_for_device(struct ib_device *device, u64 addr, size_t size)
+{
+	ib_dma_sync_single_for_device(device, addr, size, DMA_BIDIRECTIONAL);
+}
+
+int rdma_rs_helper_ib_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int nents,
+				 enum dma_data_direction direction)
+{
+	return ib_dma_map_sg(device, sg, nents, direction);
+}
+
+void rdma_rs_helper_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int nents,
+				    enum dma_data_direction direction)
+{
+	ib_dma_unmap_sg(device, sg, nents, direction);
+}
+
+bool rdma_rs_helper_ib_uses_virt_dma(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device);
+}
+
+struct page *rdma_rs_helper_linear_to_page(const void *addr)
+{
+	return virt_to_page(addr);
+}
+
+void *rdma_rs_helper_address_of_page(struct page *page)
+{
+	return page_address(page);
+}
+
+bool rdma_rs_helper_is_high_page(struct page *page)
+{
+	return PageHighMem(page);
+}
+
+void rdma_rs_helper_sg_set_page(struct scatterlist *sg, struct page *page, unsigned int len,
+				unsigned int offset)
+{
+	sg_set_page(sg, page, len, offset);
+}
+
+void rdma_rs_helper_sg_mark_end(struct scatterlist *sg)
+{
+	sg_mark_end(sg);
+}

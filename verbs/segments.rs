@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Collects the segments of a send or a receive from its buffer.
+//!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+
+use super::{
+    mapping::{
+        self,
+        Mappings,
+        Undo,
+        Whereabouts, //
+    },
+    DmaBuffer, //
+};
+use crate::{
+    device::Device,
+    sys::bindings::{
+        self,
+        dma_data_direction as Direction, //
+    },
+};
+use core::{
+    marker::PhantomData,
+    ops::Range,
+    ptr, //
+};
+use kernel::prelude::*;
+
+/// # Invariants
+///
+/// What is borrowed for `'a` and lies outside `owner` stays borrowed until `mappings` drop.
+struct Collector<'a> {
+    mappings: Mappings,
+    owner: Whereabouts,
+    most: usize,
+    _borrows: PhantomData<fn(&'a ()) -> &'a ()>,
+}
+
+impl Collector<'_> {
+    /// # Safety
+    ///
+    /// `bytes` are borrowed for the collector's lifetime, mutably if the device may write them.
+    #[inline]
+    unsafe fn map(&mut self, bytes: *mut [u8]) -> Result {
+        self.owner.check_outside(bytes.addr())?;
+        let locate = |device, direction| {
+            // SAFETY: The device outlives the mappings, and by the type invariants so do the bytes.
+            let address = unsafe { mapping::map(device, bytes, direction) }?;
+            Ok((address, Undo::Unmap))
+        };
+        // SAFETY: `locate` maps in the direction that it is given, for `mappings` to unmap.
+        unsafe { self.mappings.push(bytes.len(), self.most, locate) }
+    }
+
+    /// # Safety
+    ///
+    /// `range` is within `buffer`, which is borrowed as for [`Self::map`].
+    #[inline]
+    unsafe fn sync(&mut self, buffer: &DmaBuffer, range: Range<usize>, undo: Undo) -> Result {
+        let locate = |device, _| {
+            let address = buffer.address_on(device)? + range.start as u64;
+            // SAFETY: By the invariants of `DmaBuffer` this is part of its mapping.
+            unsafe { bindings::ib_dma_sync_for_device(device, address, range.len()) };
+            Ok((address, undo))
+        };
+        // SAFETY: By the type invariants the buffer, and so its mapping, outlives `mappings`.
+        unsafe { self.mappings.push(range.len(), self.most, locate) }
+    }
+}
+
+/// The segments of a send, as its `sg_list`. The peer gets them as one message.
+///
+/// An empty segment is left out. One too many is `E2BIG`: see [`QpInit::send_sges`]. The other
+/// errors are those of [`SendBuffer`].
+///
+/// [`QpInit::send_sges`]: super::QpInit::send_sges
+/// [`SendBuffer`]: super::SendBuffer
+pub struct SendSegments<'a> {
+    collector: Collector<'a>,
+    /// The part of the message that is sent.
+    window: Option<Range<usize>>,
+    offered: usize,
+    inline: bool,
+}
+
+impl<'a> SendSegments<'a> {
+    /// # Safety
+    ///
+    /// Only bytes of the value at `owner` are borrowed for `'a`. Nothing uses or drops that value,
+    /// and `device` stays, until the mappings have dropped.
+    #[inline]
+    pub(super) unsafe fn new(
+        device: &Device,
+        owner: Whereabouts,
+        most: u32,
+        window: Option<Range<usize>>,
+        inline: bool,
+    ) -> Self {
+        // INVARIANT: The caller vouches for the borrows.
+        let collector = Collector {
+            // SAFETY: The caller keeps the device.
+            mappings: unsafe { Mappings::new(device.as_ptr(), Direction::DMA_TO_DEVICE) },
+            owner,
+            most: most as usize,
+            _borrows: PhantomData,
+        };
+        Self {
+            collector,
+            window,
+            offered: 0,
+            inline,
+        }
+    }
+
+    /// Returns which of the next `len` bytes are sent, unless none is.
+    #[inline]
+    fn clip(&mut self, len: usize) -> Option<Range<usize>> {
+        let before = self.offered;
+        self.offered = before.saturating_add(len);
+        let within = |at: usize| at.saturating_sub(before).min(len);
+        let part = match &self.window {
+            Some(window) => within(window.start)..within(window.end),
+            None => 0..len,
+        };
+        (!part.is_empty()).then_some(part)
+    }
+
+    /// Adds `bytes`, which are mapped for this one send.
+    #[inline]
+    pub fn push(&mut self, bytes: &'a [u8]) -> Result {
+        let Some(bytes) = self.clip(bytes.len()).and_then(|part| bytes.get(part)) else {
+            return Ok(());
+        };
+        let collector = &mut self.collector;
+        if !self.inline {
+            // SAFETY: They are borrowed for `'a`, and the device only reads.
+            return unsafe { collector.map(ptr::from_ref(bytes).cast_mut()) };
+        }
+        let address = bytes.as_ptr().expose_provenance();
+        collector.owner.check_outside(address)?;
+        let locate = |_, _| Ok((address as u64, Undo::Nothing));
+        // SAFETY: The driver copies inline bytes from their own address, and nothing is undone.
+        unsafe { collector.mappings.push(bytes.len(), collector.most, locate) }
+    }
+
+    /// Adds `range` of a buffer that is mapped already.
+    ///
+    /// Fails with `EINVAL` if the range is not within it, or if it is another device's.
+    #[inline]
+    pub fn push_mapped(&mut self, buffer: &'a DmaBuffer, range: Range<usize>) -> Result {
+        let bytes = buffer.get(range.clone()).ok_or(EINVAL)?;
+        if self.inline {
+            return self.push(bytes);
+        }
+        let Some(part) = self.clip(bytes.len()) else {
+            return Ok(());
+        };
+        let part = range.start + part.start..range.start + part.end;
+        // SAFETY: That is within the buffer, which is borrowed for `'a`. The device only reads, so
+        // the CPU's bytes need no sync afterwards, and others may be reading them.
+        unsafe { self.collector.sync(buffer, part, Undo::Nothing) }
+    }
+
+    /// Fails with `EINVAL` unless the window was within the message.
+    #[inline]
+    pub(super) fn finish(self) -> Result<Mappings> {
+        match self.window {
+            Some(Range { start, end }) if start > end || end > self.offered => Err(EINVAL),
+            _ => Ok(self.collector.mappings),
+        }
+    }
+}
+
+/// The segments of a receive, as its `sg_list`. A message fills them in order.
+///
+/// The rules of [`SendSegments`] apply, with [`QpInit::recv_sges`].
+///
+/// [`QpInit::recv_sges`]: super::QpInit::recv_sges
+pub struct RecvSegments<'a>(Collector<'a>);
+
+impl<'a> RecvSegments<'a> {
+    /// # Safety
+    ///
+    /// As for [`SendSegments::new`].
+    #[inline]
+    pub(super) unsafe fn new(device: &Device, owner: Whereabouts, most: u32) -> Self {
+        // INVARIANT: The caller vouches for the borrows.
+        Self(Collector {
+            // SAFETY: The caller keeps the device.
+            mappings: unsafe { Mappings::new(device.as_ptr(), Direction::DMA_FROM_DEVICE) },
+            owner,
+            most: most as usize,
+            _borrows: PhantomData,
+        })
+    }
+
+    /// Adds `bytes`, which are mapped for this one receive.
+    #[inline]
+    pub fn push(&mut self, bytes: &'a mut [u8]) -> Result {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: They are borrowed mutably for `'a`.
+        unsafe { self.0.map(bytes) }
+    }
+
+    /// Adds a buffer that is mapped already, or fails with `EINVAL` if it is another device's.
+    #[inline]
+    pub fn push_mapped(&mut self, buffer: &'a mut DmaBuffer) -> Result {
+        // SAFETY: That is the whole buffer, which is borrowed mutably for `'a`.
+        unsafe { self.0.sync(buffer, 0..buffer.len(), Undo::Sync) }
+    }
+
+    #[inline]
+    pub(super) fn finish(self) -> Mappings {
+        self.0.mappings
+    }
+}

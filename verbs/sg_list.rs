@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Scatter lists: the local memory of an RDMA read, an RDMA write or an exposure.
+//!
+//! C header: [`include/linux/scatterlist.h`](srctree/include/linux/scatterlist.h)
+
+use super::mapping::{
+    is_linear,
+    Whereabouts, //
+};
+use crate::sys::bindings;
+use core::marker::PhantomData;
+use kernel::{
+    alloc::Flags,
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// A scatter list, `struct scatterlist`, that borrows its entries and their bytes.
+///
+/// A request asks its buffer for one, and keeps the buffer for as long as the device has the list.
+/// [`Pages::list`](super::Pages::list) and [`SgTable::list`] make them.
+///
+/// An exposure, and on iWARP an RDMA read, needs a list without gaps: its entries must be adjacent
+/// or meet at page boundaries. Any one slice and any [`Pages`](super::Pages) give such a list.
+///
+/// # Invariants
+///
+/// `raw` starts `entries` initialised entries, none empty, of `len` bytes in all. The entries and
+/// their bytes are this value's for `'a`. `starts` has the address of each that safe code chose.
+pub struct SgList<'a> {
+    raw: RawList,
+    starts: &'a [usize],
+    _bytes: PhantomData<&'a mut [u8]>,
+}
+
+/// A list that is valid until the value that it came from is used or dropped.
+#[derive(Clone, Copy)]
+pub(super) struct RawList {
+    pub(super) first: *mut bindings::scatterlist,
+    pub(super) entries: u32,
+    pub(super) len: u32,
+}
+
+impl SgList<'_> {
+    /// Borrows a `struct scatterlist` that C has built, such as a block request's. Any context.
+    ///
+    /// # Safety
+    ///
+    /// `first` starts `entries` entries, none empty and none mapped, of `len` initialised bytes in
+    /// all. Nothing else uses them or their bytes during the lifetime of the result. Neither lie in
+    /// the value that this is borrowed from, and moving that value leaves both valid.
+    pub unsafe fn from_raw(first: *mut c_void, entries: u32, len: u32) -> Self {
+        let first = first.cast();
+        Self {
+            raw: RawList {
+                first,
+                entries,
+                len,
+            },
+            starts: &[],
+            _bytes: PhantomData,
+        }
+    }
+
+    /// Gives it to a request that takes `most` entries and moves the value at `owner`. The result
+    /// is not empty.
+    pub(super) fn detach(self, owner: Whereabouts, most: u32) -> Result<RawList> {
+        if self.raw.entries == 0 {
+            return Err(EINVAL);
+        }
+        if self.raw.entries > most || i32::try_from(self.raw.len).is_err() {
+            return Err(EMSGSIZE);
+        }
+        for &start in self.starts {
+            owner.check_outside(start)?;
+        }
+        Ok(self.raw)
+    }
+}
+
+/// Room for the entries of a scatter list, as `struct sg_table`. It can be filled again and again.
+///
+/// With one of these beside them, a buffer's own vectors are read, written and exposed without a
+/// copy. Everything works in any context that its flags allow.
+pub struct SgTable {
+    entries: KVec<bindings::scatterlist>,
+    starts: KVec<usize>,
+}
+
+// SAFETY: The entries are only used through an `SgList`, which borrows their pages too.
+unsafe impl Send for SgTable {}
+// SAFETY: It has no methods that take `&self`.
+unsafe impl Sync for SgTable {}
+
+impl SgTable {
+    /// Makes room for lists that touch up to `pages` pages.
+    pub fn new(pages: usize, flags: Flags) -> Result<Self> {
+        let mut entries = KVec::with_capacity(pages, flags)?;
+        for _ in 0..pages {
+            entries.push_within_capacity(Default::default())?;
+        }
+        let starts = KVec::with_capacity(pages, flags)?;
+        Ok(Self { entries, starts })
+    }
+
+    /// Lists `slices` in order, with one entry for each page that each touches.
+    ///
+    /// The bytes must come from `kmalloc`, `vmalloc` or the page allocator, or this fails with
+    /// `EFAULT`. More pages than the table has room for, or 4 GiB, are `EMSGSIZE`. Where DMA is not
+    /// coherent, bytes that the device writes must share no cache line with other data.
+    pub fn list<'a>(
+        &'a mut self,
+        slices: impl IntoIterator<Item = &'a mut [u8]>,
+    ) -> Result<SgList<'a>> {
+        self.starts.clear();
+        let mut len = 0u32;
+        for mut rest in slices {
+            while !rest.is_empty() {
+                let room = PAGE_SIZE - rest.as_ptr().addr() % PAGE_SIZE;
+                let part;
+                (part, rest) = rest.split_at_mut(room.min(rest.len()));
+                len = len.checked_add(part.len() as u32).ok_or(EMSGSIZE)?;
+                self.push(part)?;
+            }
+        }
+        let entries = self.starts.len();
+        if let Some(last) = self.entries.get_mut(entries.wrapping_sub(1)) {
+            // SAFETY: `push` has initialised it.
+            unsafe { bindings::sg_mark_end(last) };
+        }
+        // INVARIANT: `push` has filled that many entries, with bytes that are borrowed for `'a`.
+        Ok(SgList {
+            raw: RawList {
+                first: self.entries.as_mut_ptr(),
+                entries: entries as u32,
+                len,
+            },
+            starts: &self.starts,
+            _bytes: PhantomData,
+        })
+    }
+
+    /// `part` is not empty, and lies within one page.
+    fn push(&mut self, part: &mut [u8]) -> Result {
+        let entry = self.entries.get_mut(self.starts.len()).ok_or(EMSGSIZE)?;
+        let start = part.as_mut_ptr().cast::<c_void>();
+        // SAFETY: It only looks at the address.
+        let page = if unsafe { bindings::is_vmalloc_addr(start) } {
+            // SAFETY: The address is vmalloc's, and mapped since it is borrowed.
+            unsafe { bindings::vmalloc_to_page(start) }
+        } else if is_linear(part) {
+            // SAFETY: The address is in the linear map.
+            unsafe { bindings::linear_to_page(start) }
+        } else {
+            return Err(EFAULT);
+        };
+        let address = start.expose_provenance();
+        let (offset, len) = ((address % PAGE_SIZE) as u32, part.len() as u32);
+        *entry = Default::default();
+        // SAFETY: The entry is writable and no link of a chain, and the bytes are within the page.
+        unsafe { bindings::sg_set_page(entry, page, len, offset) };
+        Ok(self.starts.push_within_capacity(address)?)
+    }
+}
