@@ -39,6 +39,7 @@ use super::{
 };
 use crate::{
     ah_attr::AhAttr,
+    device::Device,
     sys::bindings::{
         self,
         rdma_cm_event_type_RDMA_CM_EVENT_ADDR_CHANGE as ADDR_CHANGE,
@@ -174,7 +175,14 @@ impl Upcall<'_> {
             params: PeerParams::of(self.id, self.event),
             datagram: None,
         };
-        if !inner.is_passive {
+        // Not every iWARP adapter reports the depths of a reply.
+        let is_siw = |device: &Device| device.driver() == bindings::rdma_driver_id_RDMA_DRIVER_SIW;
+        if !inner.is_passive
+            && self
+                .id
+                .device()
+                .is_some_and(|it| !it.is_iwarp() || is_siw(it))
+        {
             inner.heed(&reply.params);
         }
         if self.id.is_datagram() {

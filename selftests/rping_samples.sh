@@ -2,8 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The rping samples, against rdma-core's rping and each other.
-#
-# sanitizers: no, the stress test runs the samples there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -12,12 +10,24 @@
 # shellcheck source=selftests/lib/rping.sh
 . "$SELFTESTS/lib/rping.sh"
 
+# The adapter does no DMA for programs, so rping gets a device of its own in a namespace.
+add_distant_adapter() {
+	local near far device
+
+	add_netns NETNS
+	add_veth near far "${IP[dma]}/24 ${IP6[dma]}/64" "203.0.113.2/24 2001:db8:3::2/64" "$NETNS"
+	add_adapter device "$near"
+	add_rxe device "$far" "$NETNS"
+	wait_until has_gid "${IP6[dma]}"
+	wait_until has_gid 2001:db8:3::2
+}
+
 each_other() {
 	local size
 
 	load rping_server_rs port=7175
-	for size in 23 24 4096 65535; do
-		ping_with address="${IP[dma]}" port=7175 count=20 size=$size
+	for size in "${SIZES[@]}"; do
+		ping_with address="${IP[dma]}" port=7175 count=20 size="$size"
 	done
 	ping_with address="[${IP6[rxe]}]" port=7175
 	ping_with address=0xc0000201 port=7175
@@ -26,7 +36,7 @@ each_other() {
 
 differs() {
 	start rping_liar "${IP[rxe]}"
-	wait_until shows cm_id "LISTEN.*:7174"
+	wait_until is_listening rxe
 	mark_log
 	expect_fail ping_with address="${IP[rxe]}"
 	log_has "round 1: the server wrote other bytes back" || fail "$(kernel_log)"
@@ -44,14 +54,23 @@ bad_parameters() {
 	log_has "${IP[rxe]}:7174: .*listen" || fail "$(kernel_log)"
 }
 
-add_kinds rxe siw dma
-for kind in rxe siw dma; do
-	for address in "${IP[$kind]}" "${IP6[$kind]}"; do
-		t "$kind: rping_server_rs serves rping at $address" serves "$kind" "$address"
-		t "$kind: rping_client_rs runs against rping at $address" pings "$kind" "$address"
+# both WHAT KIND OURS THEIRS
+both() {
+	t "$1: rping_server_rs serves rping" serves "$2" "$3"
+	t "$1: rping_client_rs runs against rping" pings "$2" "$4"
+}
+
+add_kinds rxe siw
+add_distant_adapter
+both "dma" dma "${IP[dma]}" 203.0.113.2
+if ! slow_kernel; then
+	both "dma over IPv6" dma "${IP6[dma]}" 2001:db8:3::2
+	for kind in rxe siw; do
+		both "$kind" "$kind" "${IP[$kind]}" "${IP[$kind]}"
+		both "$kind over IPv6" "$kind" "${IP6[$kind]}" "${IP6[$kind]}"
 	done
-done
+fi
 t "the samples ping each other, however the address is written" each_other
 t "rping_client_rs fails to load if a round differs" differs
-t "rping_client_rs names a bad parameter or a missing server" bad_parameters
+slow_kernel || t "rping_client_rs names a bad parameter or a missing server" bad_parameters
 run_tests

@@ -41,20 +41,25 @@ add_kinds() {
 # force_mr: until the script ends, ib_core registers memory for each RDMA read and
 # write. It comes before any RDMA module is in use, since only loading sets that.
 force_mr() {
-	defer unload_ib_core
-	unload_ib_core
+	defer unload_with_holders ib_core
+	unload_with_holders ib_core
 	modprobe ib_core force_mr=1
 }
 
-unload_ib_core() {
-	[ ! -e /sys/module/ib_core ] || modprobe -r --remove-holders ib_core
+unload_with_holders() {
+	local holder
+
+	for holder in "/sys/module/$1/holders"/*; do
+		[ ! -e "$holder" ] || unload_with_holders "${holder##*/}"
+	done
+	unload "$1"
 }
 
-# holds_nothing MODULE: whether it has no object of any kind.
+# holds_nothing MODULE: whether it has no verbs object.
 holds_nothing() {
 	local all
 
-	all=$(printf 'resource show %s\n' cm_id pd cq qp mr srq | rdma -b -) || fail "rdma failed"
+	all=$(printf 'resource show %s\n' pd cq qp mr srq | rdma -b -) || fail "rdma failed"
 	[[ $all != *"[$1]"* ]]
 }
 

@@ -6,9 +6,14 @@
 # shellcheck source=selftests/lib/programs.sh
 . "$SELFTESTS/lib/programs.sh"
 
-# rping's least size leaves no room for its own text, so its first is 26.
 SIZES=(23 4097 65535)
 ! slow_kernel || SIZES=(65535)
+
+# beside KIND COMMAND...: runs a program, which for the adapter is in the namespace NETNS.
+beside() {
+	[ "$1" != dma ] || exec ip netns exec "$NETNS" "${@:2}"
+	exec "${@:2}"
+}
 
 # serves KIND ADDRESS
 serves() {
@@ -17,8 +22,8 @@ serves() {
 	[ "$1" != siw ] || add_latency
 	load rping_server_rs
 	for size in "${SIZES[@]}"; do
-		output=$(timeout 60 rping -c -V -v -C 3 -S "$size" -a "$2" 2>&1) || fail "size $size: ${output:0:500}"
-		expect_match "${output:0:200000}" "ping data: rdma-ping-2: " "size $size"
+		output=$(beside "$1" timeout 60 rping -c -V -v -C 3 -S "$size" -a "$2" 2>&1) || fail "size $size: ${output:0:500}"
+		expect_match "$output" "ping data: rdma-ping-2: " "size $size"
 		[[ $output != *mismatch* ]] || fail "size $size: other bytes came back"
 	done
 	wait_until holds_nothing rping_server_rs
@@ -29,10 +34,8 @@ ping_with() {
 	modprobe rping_client_rs "$@" 2>/dev/null && rmmod rping_client_rs
 }
 
-# start_rping ADDRESS SIZE
-start_rping() {
-	OUTPUT=/tmp/rping start rping -s -v -S "$2" -a "$1"
-	wait_until shows cm_id "LISTEN.*:7174"
+is_listening() {
+	[[ $(beside "$1" rdma resource show cm_id) =~ LISTEN.*:7174 ]]
 }
 
 # pings KIND ADDRESS
@@ -41,7 +44,8 @@ pings() {
 
 	[ "$1" != siw ] || add_latency
 	for size in "${SIZES[@]}"; do
-		start_rping "$2" "$size"
+		OUTPUT=/tmp/rping start beside "$1" stdbuf -oL rping -s -v -S "$size" -a "$2"
+		wait_until is_listening "$1"
 		mark_log
 		ping_with address="$2" count=3 size="$size" || fail "size $size: $(kernel_log)"
 		succeeds "$started"

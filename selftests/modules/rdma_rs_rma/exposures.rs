@@ -89,6 +89,7 @@ pub(crate) fn forgotten(rig: &Rig) -> Result {
         core::mem::forget(forgotten.take());
     }
     a.write(rig.job(0, 32)?.filled(6, 0..32)?, remote)?;
+    a.log.good(By::Write)?;
     a.read(rig.job(0, 32)?, remote)?;
     check!(a.log.good(By::Read)?.holds(6, 0..32) && log.count(By::Pool) == 0);
 

@@ -135,16 +135,19 @@ pub(crate) fn depth_zero(rig: &Rig) -> Result {
         USUAL.params.responder_resources(0),
     );
     // The last two would read, but their peer serves none.
-    for (active, passive, reader) in [
-        (with(none), USUAL, 0),
-        (USUAL, with(none), 1),
-        (USUAL, with(serves_none), 0),
-        (with(serves_none), USUAL, 1),
+    for (case, active, passive, reader) in [
+        (0, with(none), USUAL, 0),
+        (1, USUAL, with(none), 1),
+        (2, USUAL, with(serves_none), 0),
+        (3, with(serves_none), USUAL, 1),
     ] {
         let ends = <[End; 2]>::from(rig.connect(active, passive)?);
         let (a, b) = (&ends[reader], &ends[1 - reader]);
         let exposure = b.expose(rig.job(0, 8)?, Access::ReadWrite, 0..8)?;
-        check!(refusal(a.read(rig.job(0, 8)?, exposure.remote())) == Some(EOPNOTSUPP));
+        // A siw listener serves as many as it is asked for, whatever its consumer says.
+        let overruled = rig.kind == Kind::Siw && case == 2;
+        let refusal = refusal(a.read(rig.job(0, 8)?, exposure.remote()));
+        check!(refusal == (!overruled).then_some(EOPNOTSUPP));
         a.write(rig.job(0, 8)?, exposure.remote())?;
         a.log.good(By::Write)?;
     }
