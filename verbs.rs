@@ -46,14 +46,16 @@
 //! - A key is valid on every queue pair of its protection domain. So no queue pair's end ends an
 //!   exposure, and peers that must not see each other's data need a domain each.
 //! - A peer can name any key in a send that invalidates. The crate matches it against the exposures
-//!   of that queue pair. An unknown or repeated key fails the receive, and releases nothing.
+//!   of that queue pair, and no other key releases anything. With [`QpInit::regions`], an unknown or
+//!   repeated one fails the receive.
 //! - A region covers the bytes of its list and no more, and safe code can list only bytes that it
 //!   has initialised. Its address is not the kernel's, and its key changes at each use. A key has
 //!   only eight bits that change, so it guards against a late access, not against a guess.
 //! - On rxe and siw an invalidation only sets a flag, and a copy that has begun goes on. So on a
 //!   device without DMA the region is deregistered before a buffer returns, and no write follows.
-//!   siw can still finish *sending* the answer to a read that it has begun, until that peer's
-//!   connection is closed: if a peer may be hostile, close it before its exposure is given up.
+//!   Nothing stops siw from answering a read that it has begun, so its peers read a copy.
+//! - On siw, a peer with two connections in one domain can use the second to write to the target of
+//!   a read on the first. One segment's copy may then outlast that read, so share no domain there.
 //! - If the device refuses to end an access, the buffer is leaked and the log says so.
 //!
 //! # Examples
@@ -127,6 +129,7 @@ mod sg_list;
 mod slots;
 mod srq;
 mod srq_inner;
+mod stand_in;
 mod teardown;
 mod transfer;
 mod upcall;
@@ -160,7 +163,6 @@ pub use limits::{
     Capability,
     Limits, //
 };
-pub use mapping::MAX_SEGMENTS;
 pub use mr::Access;
 pub use pages::Pages;
 pub use pd::Pd;

@@ -210,9 +210,9 @@ impl ConnectRequest {
             let mut accept = || unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) };
             // siw sends its reply before it reads the socket for the QP, and misses what arrives in
             // between. C accepts on the ordered workqueue that also wakes a local peer; we cannot.
-            let status = match id.device().map(Device::driver) {
-                Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW) => sched::unpreempted(accept),
-                _ => accept(),
+            let status = match id.device().is_some_and(Device::is_siw) {
+                true => sched::unpreempted(accept),
+                false => accept(),
             };
             to_result(status).map_err(|error| Error::from(inner.fail(error.into())))
         };

@@ -176,7 +176,7 @@ impl PeerParams {
         let mut depths = [conn.initiator_depth, conn.responder_resources];
         // siw reports them as rdma_cm expects only in a request.
         if event.event != bindings::rdma_cm_event_type_RDMA_CM_EVENT_CONNECT_REQUEST
-            && id.device().map(Device::driver) == Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW)
+            && id.device().is_some_and(Device::is_siw)
         {
             depths.reverse();
         }

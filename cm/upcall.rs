@@ -39,7 +39,6 @@ use super::{
 };
 use crate::{
     ah_attr::AhAttr,
-    device::Device,
     sys::bindings::{
         self,
         rdma_cm_event_type_RDMA_CM_EVENT_ADDR_CHANGE as ADDR_CHANGE,
@@ -176,12 +175,11 @@ impl Upcall<'_> {
             datagram: None,
         };
         // Not every iWARP adapter reports the depths of a reply.
-        let is_siw = |device: &Device| device.driver() == bindings::rdma_driver_id_RDMA_DRIVER_SIW;
         if !inner.is_passive
             && self
                 .id
                 .device()
-                .is_some_and(|it| !it.is_iwarp() || is_siw(it))
+                .is_some_and(|it| !it.is_iwarp() || it.is_siw())
         {
             inner.heed(&reply.params);
         }

@@ -20,6 +20,10 @@ aim() {
 	mapfile -t symbols < <(grep -E " [tT] .*\[$M\]$" /proc/kallsyms | sort)
 	set_knob "$FAILSLAB/require-start" "0x${symbols[0]%% *}"
 	set_knob "$FAILSLAB/require-end" "0x${symbols[-1]:0:13}fff"
+	# siw leaks a region's page list if an allocation in there fails.
+	mapfile -t symbols < <(grep -E ' [tT] .*\[siw\]$' /proc/kallsyms | sort | grep -A1 -w siw_mr_add_mem)
+	set_knob "$FAILSLAB/reject-start" "0x${symbols[0]%% *}"
+	set_knob "$FAILSLAB/reject-end" "0x${symbols[1]%% *}"
 	set_knob "$FAILSLAB/verbose" 0
 	set_knob "$FAILSLAB/ignore-gfp-wait" N
 	set_knob "$FAILSLAB/cache-filter" Y

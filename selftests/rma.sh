@@ -11,10 +11,17 @@
 
 M=rdma_rs_rma
 
-broken_chain() {
-	habit "${DEVICE[dma]}" breaks_chains
-	run_case dma broken_chain
-	expect_shown "${DEVICE[dma]}" breaks_chains
+# despite HABIT CASE
+despite() {
+	habit "${DEVICE[dma]}" "$1"
+	run_case dma "$2"
+	expect_shown "${DEVICE[dma]}" "$1"
+}
+
+# Only with latency does siw's answer wait for TCP's window.
+slow_reader() {
+	slow_kernel || [ "$1" != siw ] || add_latency
+	run_case "$1" slow_reader
 }
 
 # A region that is deregistered needs a successor. The pool has two.
@@ -194,7 +201,11 @@ done <<-EOF
 	srq_limit     a shared receive queue tells of its limit, once for each arming
 	bad_srq       a shared receive queue is refused where it does not fit
 EOF
-t "dma: a chain that is taken by half closes its queue pair, and comes back" broken_chain
+for kind in rxe siw dma; do
+	t "$kind: a read that has begun sees nothing of a buffer's next use" slow_reader "$kind"
+done
+t "dma: inline bytes are mapped for a driver that has no inline sends" despite ignores_inline inline
+t "dma: a chain that is taken by half closes its queue pair, and comes back" despite breaks_chains broken_chain
 t "dma: a pool recovers when the device has regions again" out_of_regions
 t "six consumers work at once" crowd
 t "dead firmware: every kind of request comes back" closed_dead detached

@@ -23,10 +23,10 @@ registers() {
 }
 
 force_mr
-add_kinds rxe dma
+add_kinds rxe siw dma
 load rdma_rs_rma
 t "ib_core has regions for the transfers" registers
-for kind in rxe dma; do
+for kind in rxe siw dma; do
 	for case in sizes room wrong_access vanishes; do
 		t "$kind: the case $case passes" run_case "$kind" "$case"
 	done

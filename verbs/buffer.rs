@@ -195,6 +195,7 @@ impl<B: SendBuffer> SendRequest<B> {
     /// Has the driver copy the bytes into the request, as `IB_SEND_INLINE`, so nothing is mapped.
     ///
     /// The post fails with `EMSGSIZE` beyond [`QpInit::inline_size`](super::QpInit::inline_size).
+    /// A datagram is an ordinary send all the same, as is any on a driver like mlx4 that has none.
     pub fn inline(mut self) -> Self {
         self.options.inline = true;
         self

@@ -83,6 +83,22 @@ impl ForId {
     }
 }
 
+static SERIAL: Atomic<u64> = Atomic::new(0);
+
+/// The drivers that heed `IB_SEND_INLINE`. Others take the bytes' address for one of DMA.
+const INLINERS: [u32; 10] = [
+    bindings::rdma_driver_id_RDMA_DRIVER_BNXT_RE,
+    bindings::rdma_driver_id_RDMA_DRIVER_CXGB4,
+    bindings::rdma_driver_id_RDMA_DRIVER_ERDMA,
+    bindings::rdma_driver_id_RDMA_DRIVER_HNS,
+    bindings::rdma_driver_id_RDMA_DRIVER_IONIC,
+    bindings::rdma_driver_id_RDMA_DRIVER_IRDMA,
+    bindings::rdma_driver_id_RDMA_DRIVER_MLX5,
+    bindings::rdma_driver_id_RDMA_DRIVER_QEDR,
+    bindings::rdma_driver_id_RDMA_DRIVER_RXE,
+    bindings::rdma_driver_id_RDMA_DRIVER_SIW,
+];
+
 fn cqes(qp: *const QpInner, side: Side, depth: u32) -> Result<KVVec<Cqe>> {
     let mut cqes = KVVec::with_capacity(Target::Slot(depth).index(), GFP_KERNEL)?;
     for target in Target::all(depth) {
@@ -139,6 +155,8 @@ impl QpInner {
             try_pin_init!(&this in Self {
                 raw: Atomic::new(ptr::null_mut()),
                 num: Atomic::new(0),
+                serial: SERIAL.fetch_add(1, Relaxed),
+                inlines: Atomic::new(false),
                 qp_type,
                 shape,
                 regions: init.regions.cloned(),
@@ -215,6 +233,11 @@ impl QpInner {
         };
         // SAFETY: The queue pair was just made.
         this.num.store(unsafe { (*raw).qp_num }, Relaxed);
+        // Not all of them do for datagrams.
+        let inlines = this.qp_type == QpType::Rc
+            && INLINERS.contains(&init.pd.device().driver())
+            && attr.cap.max_inline_data >= this.shape.inline_size;
+        this.inlines.store(inlines, Relaxed);
         // INVARIANT: It was made from `resources`.
         this.raw.store(raw, Release);
         Ok(())

@@ -20,7 +20,6 @@ use super::{
     PollContext,
     QpType, //
 };
-use crate::sys::bindings;
 use kernel::{
     prelude::*,
     sync::atomic::{
@@ -97,9 +96,9 @@ impl Open<'_> {
         }
         if side == Side::Recv && self.qp.shape.has_srq {
             // siw has no such event, and has stopped receiving by now.
-            return match self.device.driver() {
-                bindings::rdma_driver_id_RDMA_DRIVER_SIW => Awaits::Nothing,
-                _ => Awaits::Marker,
+            return match self.device.is_siw() {
+                true => Awaits::Nothing,
+                false => Awaits::Marker,
             };
         }
         // SAFETY: The device is valid by the invariants of `Open`, and its operations never change.

@@ -44,7 +44,10 @@ pub trait ExposureHandler: Send + Sync + 'static {
     /// What owns exposed memory.
     type Buffer: Send + 'static;
 
-    /// Takes back a buffer that no peer can reach any more. Its region is free again.
+    /// Takes back a buffer that no peer can reach any more.
+    ///
+    /// Its region is free again, unless that was deregistered and the device has no other. An
+    /// exposure that then fails with `EBUSY` has the pool ask the device again.
     ///
     /// This runs either as [`Handler::sent`] of a queue pair of the pool does, or in a task that
     /// serves memory reclaim, and calls may overlap. It may expose and drop handles.
@@ -142,7 +145,7 @@ impl<H: ExposureHandler> MrPool<H> {
     ///
     /// `list` picks the memory, as in `|job| job.pages.list(0..len)`. The registration is a request
     /// on `qp`, so a send that follows it there can carry [`Exposure::remote`]. Should it fail, so
-    /// does that send.
+    /// does that send. On siw, memory that may be read is copied, with an atomic allocation.
     ///
     /// Fails with:
     ///
@@ -161,10 +164,10 @@ impl<H: ExposureHandler> MrPool<H> {
     ) -> Result<Exposure<H>, PostError<H::Buffer>> {
         let owner = Whereabouts::of(&buffer);
         let lent = (|| {
-            let num = self.number_of(qp).ok_or(EINVAL)?;
+            let serial = self.serial_of(qp).ok_or(EINVAL)?;
             let list = list(&mut buffer)?.detach(owner, self.regions.pages)?;
             // SAFETY: A detached list is not empty, and its buffer goes to its place below.
-            unsafe { self.regions.lend(list, access, num) }
+            unsafe { self.regions.lend(list, access, serial) }
         })();
         let (request, mut registration) = match lent {
             Ok(lent) => lent,
@@ -189,10 +192,10 @@ impl<H: ExposureHandler> MrPool<H> {
         })
     }
 
-    /// Returns the number of `qp` if that was made with this pool.
-    fn number_of<Q: Handler>(&self, qp: &Qp<Q>) -> Option<u32> {
+    /// Returns the serial number of `qp` if that was made with this pool.
+    fn serial_of<Q: Handler>(&self, qp: &Qp<Q>) -> Option<u64> {
         let regions = qp.inner.regions.as_ref()?;
-        Arc::ptr_eq(regions, &self.regions).then(|| qp.num())
+        Arc::ptr_eq(regions, &self.regions).then_some(qp.inner.serial)
     }
 
     /// Ends every exposure, and then drops the handler. Never sleeps, and may be called again.
@@ -268,7 +271,7 @@ impl<H: ExposureHandler> Exposure<H> {
         let take = |index| swap(&pool.places, index, None);
         let (request, key) = match pool
             .regions
-            .end(self.index.take()?, pool.number_of(qp), take)
+            .end(self.index.take()?, pool.serial_of(qp), take)
         {
             Ending::Over(buffer) => return buffer,
             Ending::Post(request, key) => (request, key),

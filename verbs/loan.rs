@@ -8,10 +8,7 @@ use super::qp_inner::{
     Borrower,
     QpInner, //
 };
-use crate::sys::{
-    bindings,
-    handle::Close, //
-};
+use crate::sys::handle::Close;
 use kernel::{
     prelude::*,
     sync::{
@@ -79,9 +76,9 @@ impl Loan {
     /// of state gives them back. Its error state flushes them, and looks the same to the peer.
     pub(crate) fn prepare_disconnect(&self) {
         let setup = self.0.setup.lock();
-        let driver = setup.resources.as_ref().map(|it| it.pd.device().driver());
+        let is_siw = setup.resources.as_ref().map(|it| it.pd.device().is_siw());
         drop(setup);
-        if driver == Some(bindings::rdma_driver_id_RDMA_DRIVER_SIW) {
+        if is_siw == Some(true) {
             // The drain copes if this fails.
             let _ = self.0.fail();
         }

@@ -11,7 +11,7 @@ use crate::sys::bindings::{
 use kernel::prelude::*;
 
 /// The most segments of one send or receive.
-pub const MAX_SEGMENTS: usize = 8;
+const MAX_SEGMENTS: usize = 8;
 
 /// Returns whether `bytes`, which are not empty, are in the kernel's linear map.
 pub(super) fn is_linear(bytes: *const [u8]) -> bool {

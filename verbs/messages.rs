@@ -39,7 +39,7 @@ impl Open<'_> {
     ) -> SendSegments<'a> {
         let (most, window) = (self.qp.shape.send_sges, options.range.clone());
         // SAFETY: The caller vouches for the borrows, and the queue pair keeps the device.
-        unsafe { SendSegments::new(self.device, owner, most, window, options.inline) }
+        unsafe { SendSegments::new(self.device, owner, most, window, self.is_inline(options)) }
     }
 }
 
@@ -119,7 +119,8 @@ impl<H: Handler> Qp<H> {
 
     /// Waits until the send queue can take `requests`, of which `transfers` are such.
     ///
-    /// Nothing is set aside. A handler that must not wait has [`Handler::send_room`].
+    /// Nothing is set aside. Up to half the depth can be taken by unsignalled sends that wait for a
+    /// successor, so ask for no more than the other half then. A handler that must not wait has [`Handler::send_room`].
     ///
     /// Sleeps. Fails with `ETIMEDOUT`, with `EINTR` after a signal, with `EINVAL` for a timeout that
     /// is not positive or more than the queue holds, and with `EDEADLK` in a handler on one of the

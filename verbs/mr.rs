@@ -7,6 +7,10 @@
 use super::{
     mapping::ListMapping,
     sg_list::RawList,
+    stand_in::{
+        Spares,
+        StandIn, //
+    },
     Pd,
     RemoteBuffer, //
 };
@@ -21,7 +25,8 @@ use kernel::{
         to_result, //
     },
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    sync::Arc, //
 };
 
 /// What a peer may do with exposed memory, as `enum ib_access_flags`.
@@ -64,6 +69,12 @@ pub(super) struct Mr {
 // SAFETY: Any task may use and deregister a region.
 unsafe impl Send for Mr {}
 
+/// The memory of a region. Dropping it gives that to the CPU, and the fields drop in this order.
+pub(super) struct Contents {
+    _mapping: ListMapping,
+    _stand_in: Option<StandIn>,
+}
+
 /// What registers a region, and what then names it.
 pub(super) struct Registration {
     pub(super) wr: bindings::ib_reg_wr,
@@ -92,17 +103,25 @@ impl Mr {
 
     /// Maps `list` and gives the region its pages and a new key. Any context.
     ///
-    /// Fails with `EINVAL` if the list has a gap or too many pages.
+    /// With `spares`, a peer that may read gets a copy. Fails with `EINVAL` if the list has a gap or
+    /// too many pages.
     ///
     /// # Safety
     ///
     /// The region is not registered, and no request for it is posted. `list` is not empty, and stays
-    /// valid until the mapping drops, which is before the protection domain goes.
+    /// valid until the contents drop, which is after the access and before the protection domain goes.
     pub(super) unsafe fn load(
         &mut self,
-        list: RawList,
+        mut list: RawList,
         access: Access,
-    ) -> Result<(ListMapping, Registration)> {
+        spares: Option<&Arc<Spares>>,
+    ) -> Result<(Contents, Registration)> {
+        let mut _stand_in = None;
+        if let Some(spares) = spares.filter(|_| access != Access::Write) {
+            // SAFETY: The caller vouches for the list, and for when the contents drop.
+            let (copy, its) = unsafe { StandIn::new(spares, list, access != Access::Read) }?;
+            (_stand_in, list) = (Some(copy), its);
+        }
         let (access, direction) = access.to_raw();
         // SAFETY: The region is valid by the type invariants.
         let device = unsafe { (*self.raw).device };
@@ -113,7 +132,7 @@ impl Mr {
             return Err(ENOMEM);
         }
         // SAFETY: The list was just mapped so, and the caller keeps it and the device.
-        let mapping = unsafe { ListMapping::adopt(device, list.first, list.entries, direction) };
+        let _mapping = unsafe { ListMapping::adopt(device, list.first, list.entries, direction) };
         // SAFETY: The caller vouches that the device does not use the region, and the entries are
         // mapped for that device.
         let taken = unsafe {
@@ -146,7 +165,13 @@ impl Mr {
         };
         wr.wr.opcode = bindings::ib_wr_opcode_IB_WR_REG_MR;
         let remote = RemoteBuffer { address, key, len };
-        Ok((mapping, Registration { wr, remote }))
+        Ok((
+            Contents {
+                _mapping,
+                _stand_in,
+            },
+            Registration { wr, remote },
+        ))
     }
 
     /// Deregisters it, and on success returns when no peer writes through it any more. Sleeps.

@@ -2,7 +2,10 @@
 
 //! Protection domains.
 
-use super::deferred::Deferred;
+use super::{
+    deferred::Deferred,
+    stand_in::Spares, //
+};
 use crate::{
     device::{
         Device,
@@ -14,6 +17,7 @@ use kernel::{
     error::from_err_ptr,
     prelude::*,
     str::CString,
+    sync::Arc,
     task::might_sleep,
     ModuleMetadata, //
 };
@@ -44,6 +48,8 @@ impl Owner {
 /// holds a [`Pd`].
 struct Domain {
     raw: *mut bindings::ib_pd,
+    /// They outlast its queue pairs.
+    spares: Option<Arc<Spares>>,
     owner: Owner,
 }
 
@@ -77,12 +83,13 @@ impl Pd {
     #[inline(never)]
     fn create(device: &Device, name: &CStr) -> Result<Self> {
         let owner = Owner::new(device, name)?;
+        let spares = device.is_siw().then(Spares::new).transpose()?;
         // SAFETY: The device is registered and has kernel verbs. The name outlives the domain.
         let raw = from_err_ptr(unsafe {
             bindings::__ib_alloc_pd(device.as_ptr(), 0, owner.name.as_char_ptr())
         })?;
         // INVARIANT: `raw` was just allocated.
-        Deferred::new(Domain { raw, owner }).map(Self)
+        Deferred::new(Domain { raw, spares, owner }).map(Self)
     }
 
     /// Returns the device, `pd->device`.
@@ -97,6 +104,11 @@ impl Pd {
 
     pub(crate) fn as_ptr(&self) -> *mut bindings::ib_pd {
         self.0.raw
+    }
+
+    /// Returns the pages that stand in for readable memory, if the device needs such.
+    pub(super) fn spares(&self) -> Option<Arc<Spares>> {
+        self.0.spares.clone()
     }
 
     pub(super) fn owner_name(&self) -> &CStr {

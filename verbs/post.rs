@@ -164,6 +164,11 @@ impl Open<'_> {
         })
     }
 
+    #[inline]
+    pub(super) fn is_inline(&self, options: &SendOptions) -> bool {
+        options.inline && self.qp.inlines.load(Relaxed)
+    }
+
     /// Checks `options` for a message of `len` bytes. The result names their address handle.
     pub(super) fn message(&self, options: &SendOptions, len: u32) -> Result<Message> {
         let opcode = match (options.write_to, options.immediate, options.invalidate) {
@@ -194,11 +199,11 @@ impl Open<'_> {
         if options.solicited {
             wr.send_flags |= bindings::ib_send_flags_IB_SEND_SOLICITED as c_int;
         }
+        if options.inline && len > self.qp.shape.inline_size {
+            return Err(EMSGSIZE);
+        }
         // siw refuses an empty one.
-        if options.inline && len != 0 {
-            if len > self.qp.shape.inline_size {
-                return Err(EMSGSIZE);
-            }
+        if self.is_inline(options) && len != 0 {
             wr.send_flags |= bindings::ib_send_flags_IB_SEND_INLINE as c_int;
         }
 

@@ -121,10 +121,8 @@ impl<'a> QpInit<'a> {
         Self { recv_depth, ..self }
     }
 
-    /// Sets how many segments a send can have, `max_send_sge`. Beyond [`MAX_SEGMENTS`], only
-    /// requests that C posts can use them.
-    ///
-    /// [`MAX_SEGMENTS`]: super::MAX_SEGMENTS
+    /// Sets how many segments a send can have, `max_send_sge`. Only requests that C posts can have
+    /// more than 8.
     pub fn send_sges(self, send_sges: u32) -> Self {
         Self { send_sges, ..self }
     }
@@ -135,7 +133,7 @@ impl<'a> QpInit<'a> {
     }
 
     /// Sets how many bytes an [inline](super::SendRequest::inline) send can have,
-    /// `max_inline_data`. Only the driver knows the limit, and refuses the creation beyond it.
+    /// `max_inline_data`. Only the driver knows its limit, and may refuse the creation beyond it.
     pub fn inline_size(self, inline_size: u32) -> Self {
         Self {
             inline_size,
@@ -192,7 +190,6 @@ impl<'a> QpInit<'a> {
         .iter()
         .all(|(value, max)| (1..=*max).contains(value));
         let local = |cq: &Cq| cq.device().as_ptr() == device.as_ptr();
-        let is_siw = device.driver() == bindings::rdma_driver_id_RDMA_DRIVER_SIW;
         let valid = fits
             && local(self.send_cq)
             && local(self.recv_cq)
@@ -209,7 +206,7 @@ impl<'a> QpInit<'a> {
             transfers: self.transfers,
             needs,
             invalidates: limits.has(Capability::MemoryManagement),
-            signals_all: is_siw || qp_type == QpType::Ud,
+            signals_all: device.is_siw() || qp_type == QpType::Ud,
             has_srq: self.srq.is_some(),
             has_one_cq: self.send_cq.as_ptr() == self.recv_cq.as_ptr(),
         })

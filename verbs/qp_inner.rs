@@ -216,6 +216,10 @@ impl Setup {
 pub(super) struct QpInner {
     pub(super) raw: Atomic<*mut bindings::ib_qp>,
     pub(super) num: Atomic<u32>,
+    /// Unlike `num`, it is never used again.
+    pub(super) serial: u64,
+    /// Whether the driver takes inline sends of the size in `shape`. It is set with `raw`.
+    pub(super) inlines: Atomic<bool>,
     pub(super) qp_type: QpType,
     pub(super) shape: Shape,
     /// The pool whose keys its peer may invalidate.
@@ -367,7 +371,7 @@ impl QpInner {
         let (Some(key), Some(regions)) = (completion.invalidated(), &self.regions) else {
             return completion;
         };
-        if regions.invalidated_by_peer(key, self.num.load(Relaxed), self.shape.has_one_cq) {
+        if regions.invalidated_by_peer(key, self.serial, self.shape.has_one_cq) {
             return completion;
         }
         Completion::of(Status::RemoteInvalidRequest)

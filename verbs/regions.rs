@@ -5,13 +5,14 @@
 //! Nothing here is generic, so all of it can outlive a consumer.
 
 use super::{
-    mapping::ListMapping,
     mr::{
         Access,
+        Contents,
         Mr,
         Registration, //
     },
     sg_list::RawList,
+    stand_in::Spares,
     Pd, //
 };
 use crate::sys::{
@@ -75,9 +76,9 @@ pub(super) trait Buffers: Send + Sync {
 struct Lease {
     index: u32,
     mr: Mr,
-    mapping: ListMapping,
-    /// The number of the queue pair that registers it.
-    qp_num: u32,
+    contents: Contents,
+    /// The serial number of the queue pair that registers it.
+    qp: u64,
     /// How many [`RegionRequest`]s name it.
     requests: u8,
     registered: bool,
@@ -137,7 +138,7 @@ struct Setup {
 ///
 /// - `setup` is there until the pool is closing, no region is lent and all are destroyed.
 /// - A region in `free` is not registered, and no posted request names it.
-/// - The place of a lease's index keeps its buffer, and so its list, until its mapping has dropped.
+/// - The place of a lease's index keeps its buffer, and so its list, until its contents have dropped.
 #[pin_data]
 pub(super) struct Regions {
     #[pin]
@@ -149,6 +150,7 @@ pub(super) struct Regions {
     pub(super) pages: u32,
     /// Whether the CPU does the device's work. An invalidation then stops no copy that has begun.
     is_software: bool,
+    spares: Option<Arc<Spares>>,
     handles: Atomic<usize>,
     closing: Atomic<bool>,
     #[pin]
@@ -178,7 +180,7 @@ impl RegionRequest {
             }
         });
         if let Some(lease) = ended {
-            drop(lease.mapping);
+            drop(lease.contents);
             self.regions.give_back(self.index, Some(lease.mr));
         }
     }
@@ -246,6 +248,7 @@ impl Regions {
                 pages,
                 // SAFETY: The device is valid.
                 is_software: unsafe { bindings::ib_uses_virt_dma(pd.device().as_ptr()) },
+                spares: pd.spares(),
                 handles: Atomic::new(0),
                 closing: Atomic::new(false),
                 work <- new_work!("MrPool::work"),
@@ -287,7 +290,7 @@ impl Regions {
         self: &Arc<Self>,
         list: RawList,
         access: Access,
-        qp_num: u32,
+        qp: u64,
     ) -> Result<(RegionRequest, Registration)> {
         let mut state = self.state.lock();
         if self.is_closing() {
@@ -304,7 +307,8 @@ impl Regions {
 
         // SAFETY: By the type invariants a free region is idle, and the protection domain stays
         // while it is lent. The caller has the list kept as those invariants need.
-        let (mapping, registration) = match unsafe { mr.load(list, access) } {
+        let (contents, registration) = match unsafe { mr.load(list, access, self.spares.as_ref()) }
+        {
             Ok(loaded) => loaded,
             Err(error) => {
                 let _ = self.state.lock().free.push_within_capacity((index, mr));
@@ -315,8 +319,8 @@ impl Regions {
         let lease = Lease {
             index,
             mr,
-            mapping,
-            qp_num,
+            contents,
+            qp,
             requests: 1,
             registered: false,
             matched: false,
@@ -332,16 +336,16 @@ impl Regions {
         Ok((request, registration))
     }
 
-    /// Returns whether `key` is one that the peer of `qp_num` may invalidate, and only once.
+    /// Returns whether `key` is one that the peer of `qp` may invalidate, and only once.
     ///
     /// `in_order` says that its completion came through the queue of the registrations. Otherwise it
     /// could be that of the same key's last use. Any context.
-    pub(super) fn invalidated_by_peer(&self, key: u32, qp_num: u32, in_order: bool) -> bool {
+    pub(super) fn invalidated_by_peer(&self, key: u32, qp: u64, in_order: bool) -> bool {
         let mut state = self.state.lock();
         let index = state.find_stem(key).ok().and_then(|at| state.stems.get(at));
         let lease = index.map(|it| it.1).and_then(|index| state.lease(index));
         lease
-            .filter(|it| it.mr.key() == key && it.qp_num == qp_num && !it.matched)
+            .filter(|it| it.mr.key() == key && it.qp == qp && !it.matched)
             .map(|lease| {
                 lease.matched = true;
                 lease.invalid |= in_order && lease.registered;
@@ -379,18 +383,18 @@ impl Regions {
         self.settle(index, false, |lease| lease.abandoned = true);
     }
 
-    /// Gives up a lease, which the queue pair `qp_num` can invalidate. `take` empties its place.
+    /// Gives up a lease, which the queue pair `qp` can invalidate. `take` empties its place.
     pub(super) fn end<R>(
         self: &Arc<Self>,
         index: u32,
-        qp_num: Option<u32>,
+        qp: Option<u64>,
         take: impl FnOnce(u32) -> R,
     ) -> Ending<R> {
         let mut key = None;
         let over = self.settle(index, true, |lease| {
             lease.abandoned = true;
             // On any other queue pair it could overtake the registration.
-            if !lease.invalid && !self.is_software && qp_num == Some(lease.qp_num) {
+            if !lease.invalid && !self.is_software && qp == Some(lease.qp) {
                 lease.requests += 1;
                 key = Some(lease.mr.key());
             }
@@ -411,7 +415,7 @@ impl Regions {
 
     /// Ends a lease whose region is not registered, and has `take` empty its place.
     fn reclaim<R>(self: &Arc<Self>, lease: Option<Lease>, take: impl FnOnce() -> R) -> R {
-        // This drops the mapping.
+        // This drops the contents.
         let free = lease.map(|lease| (lease.index, lease.mr));
         let taken = take();
         if let Some(free) = free {
@@ -453,14 +457,24 @@ impl Regions {
         }
     }
 
+    /// `pd` is that of `setup`. It starts no I/O, which could wait for a buffer of this pool.
+    fn allocate(&self, pd: &Pd) -> Result<Mr> {
+        // SAFETY: It has no preconditions.
+        let flags = unsafe { bindings::noio_begin() };
+        // SAFETY: By the type invariants `setup` keeps the domain until all are destroyed.
+        let mr = unsafe { Mr::new(pd, self.pages) };
+        // SAFETY: These are the flags that were saved above.
+        unsafe { bindings::noio_end(flags) };
+        mr
+    }
+
     /// Gives each vacant index a region. The caller is the work item, or has locked `setup`.
     fn replenish(&self, pd: &Pd) -> Result {
         loop {
             let Some(index) = self.state.lock().vacant.pop() else {
                 return Ok(());
             };
-            // SAFETY: By the type invariants `setup` keeps the domain until all are destroyed.
-            let made = unsafe { Mr::new(pd, self.pages) };
+            let made = self.allocate(pd);
             let mut state = self.state.lock();
             match made {
                 Ok(mr) => state.add(index, mr),
@@ -494,22 +508,21 @@ impl Regions {
     /// Ends the peer's access for certain, and gives the buffer back. Sleeps.
     fn terminate(self: &Arc<Self>, lease: Lease, pd: &Pd) {
         if lease.invalid && !self.is_software {
-            drop(lease.mapping);
+            drop(lease.contents);
             return self.give_back(lease.index, Some(lease.mr));
         }
         // SAFETY: A lease ends only when no request names it.
         if unsafe { self.destroy(lease.mr, pd) }.is_err() {
-            mem::forget(lease.mapping);
+            mem::forget(lease.contents);
             return self.leak(lease.index);
         }
-        // rxe has waited for its users. siw checks the region and copies with softirqs off.
-        if pd.device().driver() == bindings::rdma_driver_id_RDMA_DRIVER_SIW {
+        // rxe has waited for its users. siw checks the region and copies under one read lock.
+        if pd.device().is_siw() {
             // SAFETY: It has no preconditions.
             unsafe { bindings::rcu_wait_expedited() };
         }
-        drop(lease.mapping);
-        // SAFETY: By the type invariants `setup` keeps the domain until all are destroyed.
-        let successor = (!self.is_closing()).then(|| unsafe { Mr::new(pd, self.pages) });
+        drop(lease.contents);
+        let successor = (!self.is_closing()).then(|| self.allocate(pd));
         self.give_back(lease.index, successor.and_then(Result::ok));
     }
 

@@ -97,8 +97,18 @@ impl Open<'_> {
         // SAFETY: The chain is the transfer's and the sequel's, which are borrowed mutably.
         while let Some(wr) = unsafe { at.as_mut() }.filter(|wr| !wr.next.is_null()) {
             report_to(wr, link, self.qp.shape.signals_all);
-            registers |= wr.opcode == bindings::ib_wr_opcode_IB_WR_REG_MR;
-            at = wr.next;
+            let (opcode, next) = (wr.opcode, wr.next);
+            if opcode == bindings::ib_wr_opcode_IB_WR_REG_MR {
+                registers = true;
+                // With `force_mr`, ib_core lets an iWARP peer write to the source of a write too,
+                // and leaves that region valid.
+                if kind != Kind::Read {
+                    let remote_write = bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE as c_int;
+                    // SAFETY: A request with this opcode starts an `ib_reg_wr`.
+                    unsafe { (*at.cast::<bindings::ib_reg_wr>()).access &= !remote_write };
+                }
+            }
+            at = next;
         }
         // The target of an iWARP read is a region that the peer writes, until the read succeeds.
         let exposes = kind == Kind::Read && self.device.is_iwarp();

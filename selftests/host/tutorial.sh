@@ -2,16 +2,17 @@
 # SPDX-License-Identifier: GPL-2.0
 # needs: !CONFIG_KASAN
 #
-# The tutorial shows the code that echo_samples.sh tests.
+# The tutorials show the code that echo_samples.sh and rping_samples.sh test.
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/../lib.sh"
 
-quotes_the_sample() {
+# quotes PAGE SAMPLE...
+quotes() {
 	local sample rest block blocks=0
 
-	sample=$(<"$SELFTESTS/../samples/rdma_echo_rs/rdma_echo_rs.rs")
-	rest=$(<"$SELFTESTS/../docs/first-ulp.md")
+	sample=$(for name in "${@:2}"; do cat "$SELFTESTS/../samples/$name/$name.rs"; done)
+	rest=$(<"$SELFTESTS/../docs/$1.md")
 	while [[ $rest == *'```rust'* ]]; do
 		rest=${rest#*'```rust'$'\n'}
 		block=${rest%%$'\n''```'*}
@@ -21,5 +22,6 @@ quotes_the_sample() {
 	((blocks > 0)) || fail "the tutorial has no code"
 }
 
-t "the tutorial's code is that of rdma_echo_rs" quotes_the_sample
+t "the tutorial's code is that of rdma_echo_rs" quotes first-ulp rdma_echo_rs
+t "the code of Moving data is that of the rping samples" quotes moving-data rping_{server,client}_rs
 run_tests

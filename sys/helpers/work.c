@@ -5,6 +5,7 @@
 #include <linux/nodemask.h>
 #include <linux/ratelimit.h>
 #include <linux/sched.h>
+#include <linux/sched/mm.h>
 #include <linux/timer.h>
 #include <linux/workqueue.h>
 
@@ -64,6 +65,16 @@ bool rdma_rs_helper_within_module(unsigned long addr, const struct module *mod)
 void rdma_rs_helper_pin_this_module(void)
 {
 	__module_get(THIS_MODULE);
+}
+
+unsigned int rdma_rs_helper_noio_begin(void)
+{
+	return memalloc_noio_save();
+}
+
+void rdma_rs_helper_noio_end(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
 }
 
 bool rdma_rs_helper_is_sched_normal(const struct task_struct *task)

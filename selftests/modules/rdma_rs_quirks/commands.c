@@ -27,6 +27,7 @@ static const char * const habit_names[HABITS] = {
 	[IMM_OPCODE] = "imm_opcode",
 	[NO_GRH] = "no_grh",
 	[FREES_GID_CONTEXT] = "frees_gid_context",
+	[IGNORES_INLINE] = "ignores_inline",
 	[BREAKS_CHAINS] = "breaks_chains",
 	[OUT_OF_REGIONS] = "out_of_regions",
 	[LOSES_MADS] = "loses_mads",

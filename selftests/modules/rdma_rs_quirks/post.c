@@ -83,7 +83,7 @@ static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 		return to_adapter(ibqp->device)->rxe->post_send(ibqp, wr, bad_wr);
 
 	for (const struct ib_send_wr *each = wr; each; each = each->next)
-		if (!(each->send_flags & IB_SEND_INLINE))
+		if (!(each->send_flags & IB_SEND_INLINE) || has(qp->adapter, IGNORES_INLINE))
 			check_mapped(ibqp->pd, each->sg_list, each->num_sge);
 	if (ibqp->qp_type == IB_QPT_GSI)
 		return post_mad(qp->adapter, ibqp, wr, bad_wr);

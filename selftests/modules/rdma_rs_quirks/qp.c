@@ -56,6 +56,8 @@ static int quirks_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 	INIT_LIST_HEAD(&qp->node);
 	guard(mutex)(&adapter->lock);
 	err = dead_command(adapter) ?: adapter->rxe->create_qp(ibqp, attr, NULL);
+	if (shows(adapter, IGNORES_INLINE))
+		attr->cap.max_inline_data = 0;
 	if (!err && ibqp->qp_type != IB_QPT_GSI)
 		list_add(&qp->node, &adapter->qps);
 	return err;

@@ -46,6 +46,8 @@ enum habit {
 	NO_GRH,
 	/* bnxt_re: a GID's context is freed with its address, held or not. */
 	FREES_GID_CONTEXT,
+	/* mlx4: it grants no inline data, and does not look at IB_SEND_INLINE. */
+	IGNORES_INLINE,
 	/* Any driver: it takes the first request of a chain, and refuses the rest. */
 	BREAKS_CHAINS,
 	/* Any driver: it has no memory region left. */

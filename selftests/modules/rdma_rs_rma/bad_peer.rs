@@ -182,3 +182,20 @@ pub(crate) fn keeps_writing(rig: &Rig) -> Result {
     }
     Ok(())
 }
+
+/// The exposure ends, and its buffer is used again, while the answer to a read is on its way.
+pub(crate) fn reads_slowly(rig: &Rig) -> Result {
+    const LEN: usize = PAGES as usize * PAGE_SIZE;
+
+    for delay in [1, 15, 30] {
+        let (a, b) = rig.pair()?;
+        let exposure = b.expose(rig.job(0, LEN)?.filled(1, 0..LEN)?, Access::Read, 0..LEN)?;
+        a.read(rig.job(0, LEN)?, exposure.remote())?;
+        fsleep(Delta::from_millis(delay));
+        let _reused = b.take_back(exposure)?.filled(2, 0..LEN)?;
+        let (job, _) = a.log.next(By::Read)?;
+        let mut bytes = job.data.chunks(0..LEN)?.flatten().enumerate();
+        check!(bytes.all(|(at, &byte)| byte == 0 || byte == pattern(1, at)));
+    }
+    Ok(())
+}

@@ -121,7 +121,7 @@ pub(crate) fn refused(rig: &Rig) -> Result {
     check!(refusal(expose(pool, &a.qp, 1)?) == Some(EINVAL));
     let mut job = rig.job(64, 0)?;
     job.table = SgTable::new(4, GFP_KERNEL)?;
-    let with_gap = pool.expose(&b.qp, job.lent(), Access::Read, |it| {
+    let with_gap = pool.expose(&b.qp, job.lent(), Access::Write, |it| {
         let (first, second) = it.head.split_at_mut(32);
         it.table.list([&mut first[..8], second])
     });

@@ -128,6 +128,7 @@ fn run(rig: &Rig, case: &str) -> Result {
         "foreign" => bad_peer::invalidates_foreign,
         "vanishes" => bad_peer::vanishes,
         "keeps_writing" => bad_peer::keeps_writing,
+        "slow_reader" => bad_peer::reads_slowly,
         "cq_pool" => sharing::cq_pool,
         "srq" => sharing::srq,
         "srq_limit" => sharing::srq_limit,
