@@ -10,6 +10,7 @@
 . "$SELFTESTS/lib/rma.sh"
 
 M=rdma_rs_rma
+: "${SEED:=1}" "${STEPS:=300}"
 
 # despite HABIT CASE
 despite() {
@@ -50,6 +51,27 @@ crowd() {
 	for pid in "${pids[@]}"; do
 		wait "$pid"
 	done
+}
+
+racer() {
+	rma race "$1" "$STEPS"
+	((REPLY > STEPS / 5)) || fail "only $REPLY of $STEPS calls were accepted"
+}
+
+# race KIND
+race() {
+	local task tasks=()
+
+	rma arena "$1" "${IP[$1]}"
+	defer rma finish
+	for task in 1 2 3; do
+		racer $((SEED * 10 + task)) &
+		tasks+=("$!")
+	done
+	for task in "${tasks[@]}"; do
+		wait "$task"
+	done
+	no_complaints
 }
 
 has_progressed() {
@@ -203,6 +225,7 @@ done <<-EOF
 EOF
 for kind in rxe siw dma; do
 	t "$kind: a read that has begun sees nothing of a buffer's next use" slow_reader "$kind"
+	t "$kind: random calls from three tasks lose no buffer" race "$kind"
 done
 t "dma: inline bytes are mapped for a driver that has no inline sends" despite ignores_inline inline
 t "dma: a chain that is taken by half closes its queue pair, and comes back" despite breaks_chains broken_chain

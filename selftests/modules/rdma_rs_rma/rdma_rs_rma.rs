@@ -13,6 +13,7 @@
 //! | `use` | Makes and uses one of each object, on the idle connection |
 //! | `revoke` | Exposes a buffer there, drops the exposure and waits for the buffer |
 //! | `release` | Drops what is held, and checks that every buffer comes back |
+//! | `arena KIND IP`, `race SEED STEPS`, `finish` | Set up, run in this task, and check `race.rs` |
 //! | `events`, `stall MILLISECONDS` | See `events.rs` |
 
 #![forbid(unsafe_code)]
@@ -66,6 +67,7 @@ mod events;
 mod exposures;
 mod job;
 mod messages;
+mod race;
 mod rig;
 mod sharing;
 mod transfers;
@@ -139,6 +141,7 @@ fn run(rig: &Rig, case: &str) -> Result {
 
 struct Commands {
     held: Pin<KBox<Mutex<Option<busy::Held>>>>,
+    race: Pin<KBox<Mutex<Option<Arc<race::Race>>>>>,
     events: Arc<events::Diary>,
 }
 
@@ -165,6 +168,14 @@ impl control::Handler for Commands {
                 .lock()
                 .take()
                 .map_or(Ok(()), busy::Held::release)?,
+            "arena" => {
+                *self.race.lock() = Some(race::Race::new(Rig::new(args.parse()?, args.parse()?)?)?)
+            }
+            "race" => {
+                let race = self.race.lock().clone().ok_or(ENOENT)?;
+                reply.line(fmt!("{}", race.run(args.parse()?, args.parse()?)?));
+            }
+            "finish" => self.race.lock().take().ok_or(ENOENT)?.finish()?,
             "events" => self.events.print(reply),
             "stall" => self.events.stall(args.parse()?),
             _ => return Err(EINVAL),
@@ -183,8 +194,9 @@ impl kernel::Module for Rma {
         let events = events::Diary::new()?;
         let _client = Registration::new(events::Watcher(events.clone()))?;
         let held = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
+        let race = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
         Ok(Self {
-            _control: Control::new(c"rdma_rs_rma", Commands { held, events })?,
+            _control: Control::new(c"rdma_rs_rma", Commands { held, race, events })?,
             _client,
         })
     }

@@ -173,7 +173,7 @@ impl Rig {
     }
 
     /// Checks that every handler is dropped, and that every job came back before it was.
-    pub(crate) fn finish(self) -> Result {
+    pub(crate) fn finish(&self) -> Result {
         let books = &self.books;
         soon(|| (books.handlers.load(Relaxed) == 0).then_some(()))?;
         soon(|| (books.jobs.load(Relaxed) == 0).then_some(()))?;
