@@ -32,19 +32,11 @@ export RDMA_CM_RS_BINDINGS := $(abspath $(obj))/sys/bindings_generated.rs
 $(obj)/$(crate): $(src)/rdma_cm_rs.rs $(obj)/sys/bindings_generated.rs FORCE
 	+$(call if_changed_rule,rustc_o_rs)
 
-# libclang refuses many of gcc's flags, so it gets only those that decide what
-# the headers declare and how types are laid out.
-bindgen-c-flags = $(if $(CONFIG_CC_IS_CLANG),$(filter-out $(CC_FLAGS_LTO),$(c_flags)), \
-	-Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
-	-include $(srctree)/include/linux/compiler_types.h $(ccflags-y) \
-	$(filter -D% -std=% -m32 -m64 -funsigned-char -fshort-wchar -fms-%,$(c_flags)) \
-	--target=$(shell $(CC) -dumpmachine))
+include $(src)/sys/bindgen.mk
 
 quiet_cmd_bindgen = BINDGEN $@
       cmd_bindgen = \
-	$(BINDGEN) $< $(shell grep -Ev '^$(pound)|^$$' $(src)/sys/bindgen_parameters) -o $@ -- \
-		$(bindgen-c-flags) $(addprefix -include ,$(helper-sources)) \
-		-w -fno-builtin -D__BINDGEN__ -DMODULE; \
+	$(call run-bindgen,$(src)/sys/bindgen_parameters) $(addprefix -include ,$(helper-sources)); \
 	sed -Ei 's/pub fn rdma_rs_helper_(\w*)/$(pound)[link_name = "rdma_rs_helper_\1"] pub fn \1/; \
 		s/pub const RDMA_RS_CONST_/pub const /' $@
 

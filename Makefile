@@ -12,6 +12,9 @@ modlib = $(abspath $(prefix)/lib/modules/$(or $(release),$(error $(KDIR) is not 
 # Kbuild skips depmod for headers without a System.map, such as Debian's.
 depmod = $(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath $(prefix)/) $(release))
 
+install-modules = $(kbuild) M=$(1) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL_MOD_DIR=updates \
+	DEPMOD=true modules_install
+
 # As in consumer.mk, for headers that lack Rust metadata.
 metadata-flags = $(if $(wildcard $(KDIR)/rust/libkernel.rmeta),, \
 	rustflags-remove-y=--target=% \
@@ -29,18 +32,22 @@ metadata: ## regenerate Rust metadata that the kernel's headers lack (KSRC=)
 samples: all ## build the samples
 	+$(kbuild) M=$(CURDIR)/samples modules
 
+nvmet: ## build the NVMe target, which needs the kernel's source (KSRC=)
+	+@headers=$$(scripts/nvmet-headers $(KDIR)) && $(MAKE) all && \
+		$(kbuild) M=$(CURDIR)/ulp NVMET_HEADERS="$$headers" modules
+
 test-modules: all ## build the selftests' modules
 	+$(kbuild) M=$(CURDIR)/selftests/modules modules
 
-install: ## install the module and what consumers need (DESTDIR=, INSTALL_MOD_PATH=)
+install: ## install the module, the NVMe target if it is built, and what consumers need (DESTDIR=, INSTALL_MOD_PATH=)
 	@test -e rdma_cm_rs.ko || { echo 'error: nothing is built yet: run make first.' >&2; exit 1; }
-	+$(kbuild) M=$(CURDIR) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL_MOD_DIR=updates \
-		DEPMOD=true modules_install
+	+$(call install-modules,$(CURDIR))
+	+$(if $(wildcard ulp/*/*.ko),$(call install-modules,$(CURDIR)/ulp))
 	scripts/install-dev $(modlib)/rdma_cm_rs
 	$(depmod)
 
 uninstall: ## undo that
-	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko*
+	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko* $(modlib)/updates/nvmet_rdma_rs
 	test ! -d $(modlib)/updates || rmdir --ignore-fail-on-non-empty $(modlib)/updates
 	$(depmod)
 
@@ -94,5 +101,5 @@ help: ## print this
 	@awk -F ':.*## ' '/^##: / { print "\n" substr($$0, 5) } NF == 2 && /^[a-z-]+:/ \
 		{ printf "  %-14s %s\n", $$1, $$2 }' Makefile
 
-.PHONY: all metadata samples test-modules install uninstall deb adopt unadopt \
+.PHONY: all metadata samples nvmet test-modules install uninstall deb adopt unadopt \
 	run test stress bench lint format doc rust-analyzer clean clean-cache help

@@ -4,7 +4,10 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use super::mapping;
+use super::{
+    mapping,
+    pages, //
+};
 use crate::{
     device::{
         Device,
@@ -12,11 +15,21 @@ use crate::{
     },
     sys::bindings, //
 };
-use core::ops::{
-    Deref,
-    DerefMut, //
+use core::{
+    ops::{
+        Deref,
+        DerefMut, //
+    },
+    ptr,
 };
-use kernel::prelude::*;
+use kernel::{
+    alloc::Flags,
+    page::{
+        Page,
+        PAGE_SIZE, //
+    },
+    prelude::*,
+};
 
 const BOTH: bindings::dma_data_direction = bindings::dma_data_direction::DMA_BIDIRECTIONAL;
 
@@ -27,12 +40,25 @@ const BOTH: bindings::dma_data_direction = bindings::dma_data_direction::DMA_BID
 ///
 /// # Invariants
 ///
-/// `bytes` are not empty, and are mapped at `address` on `device` in both directions. They are the
-/// CPU's, except while a request that owns this value has them.
+/// `bytes` are initialised, not empty and `_memory`'s. They are mapped at `address` on `device` in both
+/// directions, and are the CPU's except while a request that owns this value has them.
 pub struct DmaBuffer {
-    bytes: KVec<u8>,
+    bytes: *mut [u8],
     address: u64,
+    _memory: Memory,
     device: DeviceRef,
+}
+
+// SAFETY: It owns its bytes, and any task may unmap them.
+unsafe impl Send for DmaBuffer {}
+// SAFETY: A shared reference only reads them.
+unsafe impl Sync for DmaBuffer {}
+
+// They are only kept.
+#[allow(dead_code)]
+enum Memory {
+    Vector(KVec<u8>),
+    Page(Page),
 }
 
 impl DmaBuffer {
@@ -41,18 +67,42 @@ impl DmaBuffer {
     /// Fails with `EINVAL` if there are none, with `ENODEV` once the device is gone, and with
     /// `ENOMEM` if they cannot be mapped.
     pub fn new(device: &Device, mut bytes: KVec<u8>) -> Result<Self> {
+        let pointer = ptr::slice_from_raw_parts_mut(bytes.as_mut_ptr(), bytes.len());
+        // SAFETY: These are the vector's bytes.
+        unsafe { Self::map(device, pointer, Memory::Vector(bytes)) }
+    }
+
+    /// Maps `len` zeros at the start of a page of their own, or fails with `EINVAL` if that is too
+    /// short. Otherwise as [`Self::new`].
+    ///
+    /// Use it for data that goes on to a file system, which may count references to the page.
+    pub fn in_page(device: &Device, len: usize, flags: Flags) -> Result<Self> {
+        if len > PAGE_SIZE {
+            return Err(EINVAL);
+        }
+        let page = pages::zeroed_page(flags)?;
+        let pointer = ptr::slice_from_raw_parts_mut(pages::bytes_of(&page).cast(), len);
+        // SAFETY: These are within the page, which is zeroed.
+        unsafe { Self::map(device, pointer, Memory::Page(page)) }
+    }
+
+    /// # Safety
+    ///
+    /// `bytes` are initialised, and `_memory`'s.
+    unsafe fn map(device: &Device, bytes: *mut [u8], _memory: Memory) -> Result<Self> {
         if bytes.is_empty() {
             return Err(EINVAL);
         }
         let device = device.try_get()?;
         // SAFETY: The device is valid, and the result keeps the bytes until it unmaps them.
-        let address = unsafe { mapping::map(device.as_ptr(), &raw mut *bytes, BOTH) }?;
+        let address = unsafe { mapping::map(device.as_ptr(), bytes, BOTH) }?;
         // SAFETY: They were just mapped in both directions.
         unsafe { bindings::ib_dma_sync_for_cpu(device.as_ptr(), address, bytes.len()) };
         // INVARIANT: They were mapped, and given back to the CPU.
         Ok(Self {
             bytes,
             address,
+            _memory,
             device,
         })
     }
@@ -71,14 +121,16 @@ impl Deref for DmaBuffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.bytes
+        // SAFETY: By the type invariants they are initialised, and the CPU's.
+        unsafe { &*self.bytes }
     }
 }
 
 impl DerefMut for DmaBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes
+        // SAFETY: By the type invariants they are initialised, the CPU's and this value's alone.
+        unsafe { &mut *self.bytes }
     }
 }
 

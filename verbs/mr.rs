@@ -103,8 +103,8 @@ impl Mr {
 
     /// Maps `list` and gives the region its pages and a new key. Any context.
     ///
-    /// With `spares`, a peer that may read gets a copy. Fails with `EINVAL` if the list has a gap or
-    /// too many pages.
+    /// With `spares`, a peer that may read gets a copy. Fails with `EINVAL` if what is registered
+    /// has a gap or too many pages.
     ///
     /// # Safety
     ///

@@ -25,8 +25,16 @@ use kernel::{
     prelude::*, //
 };
 
+/// Allocates a page of zeros that is in the linear map, or fails with `EINVAL`.
+pub(super) fn zeroed_page(flags: Flags) -> Result<Page> {
+    let page = Page::alloc_page(flags | __GFP_ZERO)?;
+    // SAFETY: The page is valid.
+    let is_high = unsafe { bindings::is_high_page(page.as_ptr()) };
+    (!is_high).then_some(page).ok_or(EINVAL)
+}
+
 /// Returns the bytes of `page`, which is not in high memory.
-fn bytes_of(page: &Page) -> *mut [u8] {
+pub(super) fn bytes_of(page: &Page) -> *mut [u8] {
     // SAFETY: The page is valid.
     let start = unsafe { bindings::address_of_page(page.as_ptr()) };
     ptr::slice_from_raw_parts_mut(start.cast(), PAGE_SIZE)
@@ -65,12 +73,7 @@ impl Pages {
         let table = SgTable::new(count, flags)?;
         let mut pages = KVec::with_capacity(count, flags)?;
         for _ in 0..count {
-            let page = Page::alloc_page(flags | __GFP_ZERO)?;
-            // SAFETY: The page is valid.
-            if unsafe { bindings::is_high_page(page.as_ptr()) } {
-                return Err(EINVAL);
-            }
-            pages.push_within_capacity(page)?;
+            pages.push_within_capacity(zeroed_page(flags)?)?;
         }
         // INVARIANT: They are zeroed, and none is in high memory.
         Ok(Self { pages, table, len })

@@ -166,7 +166,10 @@ impl Open<'_> {
 
     #[inline]
     pub(super) fn is_inline(&self, options: &SendOptions) -> bool {
-        options.inline && self.qp.inlines.load(Relaxed)
+        // siw takes an inline send that invalidates, and then finds that it cannot send it.
+        options.inline
+            && self.qp.inlines.load(Relaxed)
+            && !(options.invalidate.is_some() && self.device.is_siw())
     }
 
     /// Checks `options` for a message of `len` bytes. The result names their address handle.

@@ -63,6 +63,21 @@ impl SgList<'_> {
         }
     }
 
+    /// Returns its first `struct scatterlist`, for C to use while the list is borrowed.
+    pub fn as_raw(&self) -> *mut c_void {
+        self.raw.first.cast()
+    }
+
+    /// Returns the number of its entries.
+    pub fn entries(&self) -> u32 {
+        self.raw.entries
+    }
+
+    /// Returns the number of its bytes.
+    pub fn byte_len(&self) -> usize {
+        self.raw.len as usize
+    }
+
     /// Gives it to a request that takes `most` entries and moves the value at `owner`. The result
     /// is not empty.
     pub(super) fn detach(self, owner: Whereabouts, most: u32) -> Result<RawList> {

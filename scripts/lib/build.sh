@@ -42,9 +42,9 @@ close_build() {
 	unlock
 }
 
-# kernel_has OPTION: whether CONFIG_OPTION is built in.
+# kernel_has OPTION [VALUE]: whether CONFIG_OPTION is built in, or matches VALUE.
 kernel_has() {
-	grep -qx "CONFIG_$1=y" "$CACHE/$KERNEL_DIR/obj/.config"
+	grep -qx "CONFIG_$1=${2:-y}" "$CACHE/$KERNEL_DIR/obj/.config"
 }
 
 # kbuild ARGUMENT...: runs the kernel's make. Paths are as in the root. Debug
@@ -87,15 +87,15 @@ build_consumers() {
 		kbuild M="/src/$BUILD/$dir" "$@"
 }
 
-# Prints the directories, of samples and selftests/modules, in which ONLY leaves something to build.
+# Prints the directories, of samples, ulp and selftests/modules, in which ONLY leaves something to build.
 consumer_dirs() {
 	local dir name
 
 	for name in ${ONLY:-}; do
-		[ "$name" = none ] || [ -e "$TOP/samples/$name/Kbuild" ] || [ -e "$TOP/selftests/modules/$name/Kbuild" ] ||
-			die "ONLY names $name, which is no directory of samples/ or selftests/modules/."
+		[ "$name" = none ] || [ -n "$(find "$TOP"/{samples,ulp,selftests/modules} -path "*/$name/Kbuild")" ] ||
+			die "ONLY names $name, which is no directory of samples/, ulp/ or selftests/modules/."
 	done
-	for dir in samples selftests/modules; do
+	for dir in samples ulp selftests/modules; do
 		for name in ${ONLY:-"*"}; do
 			compgen -G "$TOP/$dir/$name/Kbuild" >/dev/null || continue
 			echo "$dir"

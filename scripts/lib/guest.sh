@@ -21,7 +21,7 @@ make_guest_modules() {
 	cd "$CACHE/$KERNEL_DIR/modules" || return
 	cp modules.{order,builtin,builtin.modinfo} "$dir/"
 	find kernel -regextype posix-extended -type f \( -name '*.ko' -o -regex \
-		'kernel/((arch|crypto|lib|net|fs/(9p|configfs|netfs|overlayfs)|drivers/(block|infiniband/(core|sw|ulp)|nvme|virtio|net/(bonding|ipvlan|team|vxlan)))/.*|drivers/net/[^/]*)' \) \
+		'kernel/((arch|crypto|lib|net|fs/(9p|configfs|ext4|jbd2|netfs|overlayfs|unicode)|drivers/(block|infiniband/(core|sw|ulp)|nvme|virtio|net/(bonding|ipvlan|team|vxlan)))/.*|(fs|drivers/net)/[^/]*|drivers/hwmon/hwmon.ko.*)' \) \
 		-exec cp --parents -t "$dir" {} +
 	in_root sh -c "find /cache/$1 -name '*.xz' -print0 | xargs -0r -n 100 -P $(nproc) unxz"
 }

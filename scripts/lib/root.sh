@@ -14,7 +14,7 @@ ROOT_PACKAGES=(
 	# The guest.
 	qemu-system-x86 busybox-static iproute2 iputils-ping procps mount
 	rdma-core ibverbs-utils ibverbs-providers rdmacm-utils librdmacm-dev
-	python3-pyverbs perftest nvme-cli
+	python3-pyverbs perftest nvme-cli fio e2fsprogs
 )
 
 # Further arguments for bwrap.

@@ -36,16 +36,37 @@ consumers_work() {
 		sh -c 'modprobe rdma_cm && selftests/host/outside/load'
 }
 
+target_is_installed() {
+	expect_match "$(<"$TOP/$modules/modules.dep")" "nvmet_rdma_rs\.ko[^:]*: .*rdma_cm_rs\.ko"
+}
+
+# headers KSRC: prints what `make nvmet` finds there.
+headers() {
+	in_root env KSRC="$1" "/src/$BUILD/scripts/nvmet-headers" "/cache/$KERNEL_DIR/obj" 2>&1 || true
+}
+
+target_finds_its_header() {
+	local source
+
+	source=$(kernel_source)
+	defer rm -rf "$TOP/$BUILD/build"
+	expect_eq "$(headers "")" "$source/drivers/nvme/target"
+	in_root tar -cf "$stage/work/linux.tar" -C "${source%/*}" "${source##*/}/drivers/nvme"
+	expect_match "$(headers "/src/$stage/work/linux.tar")" "^/src/$BUILD/build/nvmet-"
+	expect_match "$(headers /usr)" "has no drivers/nvme/target/nvmet.h.*package linux-source-"
+}
+
 nothing_is_left() {
 	[ -e "$TOP/$modules/rdma_cm_rs" ] || fail "nothing is installed"
 	staged uninstall
-	expect_eq "$(find "$TOP/$modules" -name '*rdma_cm_rs*')" "" "files left"
+	expect_eq "$(find "$TOP/$modules" -name '*rdma*_rs*')" "" "files left"
 	expect_fail grep -q rdma_cm_rs "$TOP/$modules/modules.dep"
 }
 
 need_kernel
 open_build "$FLAVOUR"
 build_module || die "rdma_cm_rs did not build."
+build_consumers ulp ONLY= || die "the NVMe target did not build."
 close_build
 stage=$(cd "$TOP" && mktemp -d build/staged.XXXXXX)
 defer rm -rf "$TOP/$stage"
@@ -55,5 +76,7 @@ touch "$TOP/$modules"/modules.{dep,order,builtin,builtin.modinfo}
 
 t "the package has every file of the crate" package_is_whole
 t "outside Rust and C consumers work on what make install leaves" consumers_work
+t "make install takes the NVMe target along" target_is_installed
+t "make nvmet finds its header in a tree or a tarball, or names the package" target_finds_its_header
 t "make uninstall leaves nothing behind" nothing_is_left
 run_tests

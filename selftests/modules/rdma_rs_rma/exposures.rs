@@ -47,10 +47,13 @@ pub(crate) fn remote(rig: &Rig) -> Result {
         for round in 0..5 {
             let exposure = b.expose(rig.job(0, 32)?, Access::Write, 0..32)?;
             let remote = exposure.remote();
-            b.recv(rig.job(0, 0)?)?;
-            let job = rig.job(0, 32)?.filled(round, 0..32)?.lent();
-            let request = Request::new(job).invalidate(remote.key);
-            a.qp.post_write_and_send(request, remote, |it, _| it.all())?;
+            b.recv(rig.job(4, 0)?)?;
+            let job = rig.job(4, 32)?.filled(round, 0..32)?.lent();
+            let request = Request::new(job).invalidate(remote.key).inline();
+            a.qp.post_write_and_send(request, remote, |it, message| {
+                message.push(&it.head)?;
+                it.data.list(0..32)
+            })?;
             let (_, news) = b.log.next(By::Received)?;
             check!(news.is_ok() && news.invalidated() == Some(remote.key));
 

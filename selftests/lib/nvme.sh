@@ -1,0 +1,184 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# An NVMe target and the kernel's own host. Each kind of device (rxe, siw, and dma
+# for the adapter) has a veth pair with the host's device on one end and the
+# target's on the other, so that one can fail without the other.
+
+# shellcheck source=selftests/lib/rma.sh
+. "$SELFTESTS/lib/rma.sh"
+# shellcheck source=selftests/lib/programs.sh
+. "$SELFTESTS/lib/programs.sh"
+
+NVMET=/sys/kernel/config/nvmet
+NQN=nqn.2014-08.org.example
+HOST_NQN=$NQN:host
+HOST_ID=0b2b1a52-0000-4000-8000-000000000001
+
+# Sets `from` to the host's address beside the target's ADDRESS.
+host_address() {
+	from=${1%1}2
+}
+
+# plug KIND: adds the target's device.
+plug() {
+	local device
+
+	if [ "$1" = dma ]; then add_adapter device "${LINK[$1]}"; else add_rdma "$1" device "${LINK[$1]}"; fi
+	DEVICE[$1]=$device
+	[ "$1" = siw ] || wait_until has_gid " ${IP[$1]} "
+}
+
+# add_fabric KIND...
+add_fabric() {
+	local kind near far device
+
+	load rdma_cm_rs
+	load rdma_rs_quirks prefix=quirky
+	set_knob /proc/sys/net/ipv4/conf/all/accept_local 1
+	set_knob /proc/sys/net/ipv4/conf/all/arp_ignore 1
+	for kind; do
+		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64" "${IP[$kind]%1}2/24"
+		LINK[$kind]=$far
+		add_rdma "${kind/dma/rxe}" device "$near"
+		plug "$kind"
+		[ "$kind" != siw ] || separate_segments "$far" "${IP[siw]}"
+	done
+}
+
+# Loads the core and the host, and a disk whose requests complete in a hard interrupt.
+add_cores() {
+	defer modprobe -r nvme-rdma nvmet null_blk
+	modprobe -a nvmet nvme-rdma
+	modprobe null_blk memory_backed=1 gb=1 irqmode=2 completion_nsec=10000
+	[ -d "$NVMET" ] || mount -t configfs none /sys/kernel/config
+}
+
+# add_subsystem NAME: any host may use it. Its first namespace is the disk, and its second a file.
+add_subsystem() {
+	local dir=$NVMET/subsystems/$NQN:$1
+
+	defer rm "/tmp/$1"
+	defer rmdir "$dir"/namespaces/{1,2} "$dir"
+	truncate -s 64M "/tmp/$1"
+	mkdir "$dir" "$dir"/namespaces/{1,2}
+	echo 1 >"$dir/attr_allow_any_host"
+	echo /dev/nullb0 >"$dir/namespaces/1/device_path"
+	echo "/tmp/$1" >"$dir/namespaces/2/device_path"
+	echo 1 >"$dir/namespaces/2/buffered_io"
+	echo 1 >"$dir/namespaces/1/enable"
+	echo 1 >"$dir/namespaces/2/enable"
+}
+
+# add_port ADDRESS [ATTRIBUTE=VALUE...]: sets `port` to the directory of one that exports nothing yet.
+add_port() {
+	local family=ipv4 setting
+
+	port=$NVMET/ports/$((++_ports + BASHPID % 600 * 100))
+	[[ $1 != *:* ]] || family=ipv6
+	defer remove_port "$port"
+	mkdir "$port"
+	for setting in addr_{trtype=rdma,adrfam=$family,traddr="$1",trsvcid=4420} "${@:2}"; do
+		echo "${setting#*=}" >"$port/${setting%%=*}"
+	done
+}
+_ports=0
+
+remove_port() {
+	[ ! -d "$1" ] || { rm -f "$1"/subsystems/* && rmdir "$1"; }
+}
+
+# export_subsystem NAME...: through `port`.
+export_subsystem() {
+	ln -s -t "$port/subsystems" "${@/#/$NVMET/subsystems/$NQN:}"
+}
+
+# serve ADDRESS [ATTRIBUTE=VALUE...]: exports the subsystem `main`.
+serve() {
+	add_port "$@"
+	export_subsystem main
+}
+
+has_disks() {
+	local path id name
+
+	disks=()
+	for path in "$controller"/nvme*n*; do
+		[ -e "$path/nsid" ] && read -r id <"$path/nsid" || continue
+		name=${path##*/}
+		disks[id - 1]=${name/c[0-9]*n/n}
+	done
+	[[ ${#disks[@]} == 2 && -b /dev/${disks[0]} && -b /dev/${disks[1]} ]]
+}
+
+# attach ADDRESS [OPTION...]: connects the host until the test ends. Sets `controller` to
+# its directory in sysfs, and `disks` to the names of its two namespaces.
+attach() {
+	local from fabrics options answer
+
+	host_address "$1"
+	options="transport=rdma,traddr=$1,trsvcid=4420,nqn=$NQN:main,hostnqn=$HOST_NQN,hostid=$HOST_ID"
+	[[ $1 == *:* ]] || options+=",host_traddr=$from"
+	printf -v options '%s,' "$options" reconnect_delay=1 ctrl_loss_tmo=-1 "${@:2}"
+	exec {fabrics}<>/dev/nvme-fabrics
+	echo -n "${options%,}" >&"$fabrics" || return
+	read -r answer <&"$fabrics"
+	exec {fabrics}>&-
+	answer=${answer%,*}
+	controller=/sys/class/nvme/nvme${answer#*=}
+	defer detach "$controller"
+	wait_until has_disks
+}
+
+detach() {
+	[ ! -e "$1" ] || echo 1 >"$1/delete_controller"
+}
+
+# state_is REGEX: of `controller`.
+state_is() {
+	local state
+
+	read -r state <"$controller/state"
+	[[ $state =~ $1 ]]
+}
+
+# count_writes VARIABLE: those that the first namespace's disk has done.
+count_writes() {
+	read -r _ _ _ _ "$1" _ <"/sys/block/${disks[0]}/stat"
+}
+
+has_written() {
+	local now
+
+	! ended "$writer" || fail "the writer has failed: $(</tmp/writer)"
+	count_writes now
+	((now > $1 + 60))
+}
+
+# Waits until the writer has been round all its extents once more.
+await_writes() {
+	local before
+
+	count_writes before
+	wait_until has_written "$before"
+}
+
+start_writer() {
+	OUTPUT=/tmp/writer start nvme_writer "/dev/${disks[0]}"
+	writer=$started
+	# Its I/O cannot end while a controller is trying to reconnect.
+	defer detach "$controller"
+	await_writes
+}
+
+# Fails if any write that was acknowledged is lost.
+stop_writer() {
+	await_writes
+	kill "$writer"
+	wait "$writer" || fail "$(</tmp/writer)"
+}
+
+# Whether the target has no object of any kind, and no id that is not a listener.
+target_is_idle() {
+	holds_nothing nvmet_rdma_rs && ! shows cm_id "state [^L][^"$'\n'"]*\[nvmet_rdma_rs\]"
+}

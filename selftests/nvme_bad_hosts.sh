@@ -1,0 +1,107 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Bad hosts against nvmet_rdma_rs while a good one writes, and the same hosts
+# against nvmet-rdma where the kernel has it. docs/nvme-target.md has the reasons
+# for the differences.
+#
+# needs: CONFIG_NVME_TARGET
+
+# shellcheck source=selftests/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/nvme.sh
+. "$SELFTESTS/lib/nvme.sh"
+
+# A case of nvme_bad_host.c, what we do, and what nvmet-rdma does if that differs.
+CASES="
+good           | status 0     |
+good_inline    | status 0     |
+short_request  | rejected 5   | kept
+format         | rejected 2   |
+queue_id       | rejected 3   | kept
+admin_too_deep | rejected 4   |
+too_deep       | rejected 4   | kept
+no_receives    | rejected 5   | kept
+no_reads       | rejected 7   | kept
+short_capsule  | disconnected |
+sgl_type       | status 11    |
+sgl_subtype    | status 2     |
+inline_offset  | status 16    |
+inline_wraps   | status 16    |
+inline_read    | status 2     |
+inline_missing | status f     | status 0
+past_mdts      | status 2     | status 0
+wrong_key      | disconnected |
+read_wrong_key | disconnected | kept
+flood          | disconnected | kept
+no_keep_alive  | disconnected |"
+
+# bad_host KIND CASE...
+bad_host() {
+	local from
+
+	host_address "${IP[$1]}"
+	nvme_bad_host "$from" "${IP[$1]}" "$NQN:main" "${@:2}"
+}
+
+# all_cases COLUMN
+all_cases() {
+	local name ours theirs names=() expected=''
+
+	while IFS='|' read -r name ours theirs; do
+		[ -n "$name" ] || continue
+		[[ $1 == ours || $theirs != *[a-z]* ]] || ours=$theirs
+		read -r name <<<"$name"
+		read -r ours <<<"$ours"
+		names+=("$name")
+		expected+="$name $ours"$'\n'
+	done <<<"$CASES"
+	diff <(bad_host dma "${names[@]}" 2>&1) - <<<"${expected%$'\n'}" | sed 's/^/# /'
+}
+
+# ours [PARAMETER...]
+ours() {
+	load nvmet_rdma_rs "$@"
+	defer no_complaints
+	defer wait_until target_is_idle
+	serve "${IP[dma]}"
+	attach "${IP[dma]}"
+	start_writer
+	# It takes half a minute, so it runs beside the others, and once.
+	[ $# -gt 0 ] || OUTPUT=/tmp/silence start bad_host dma silence
+	mark_log
+	all_cases ours
+	log_has "a capsule of 63 bytes.*more commands than its queue holds" || fail "$(kernel_log)"
+	stop_writer
+	expect_fail log_has "nvme[0-9]+: .*([Rr]econnect|recovery)"
+	[ $# -gt 0 ] || { succeeds "$started"; expect_eq "$(</tmp/silence)" "silence disconnected"; }
+}
+
+# Only iWARP delivers private data at its own length.
+short_request() {
+	load "$1"
+	serve "${IP[siw]}"
+	expect_eq "$(bad_host siw short_request format)" $'short_request rejected 1\nformat rejected 2'
+}
+
+# nvmet-rdma does not sync in-capsule data, so its device is a plain one.
+theirs() {
+	local -A IP=([dma]=${IP[rxe]})
+
+	load nvmet_rdma
+	serve "${IP[dma]}"
+	PATIENCE=3 all_cases theirs
+	[ -z "${LONG:-}" ] || expect_eq "$(bad_host dma silence)" "silence kept"
+}
+
+add_cores
+if slow_kernel; then add_fabric dma; else add_fabric rxe siw dma; fi
+add_subsystem main
+t "each bad host gets its status or is disconnected, and a good one goes on" ours
+if ! slow_kernel; then
+	t "so it is with shared receive queues" ours use_srq=1 srq_size=256
+	t "siw: a short request is rejected" short_request nvmet_rdma_rs
+	t "siw: nvmet-rdma rejects it too" short_request nvmet_rdma
+	t "nvmet-rdma differs only where the manual says" theirs
+fi
+run_tests

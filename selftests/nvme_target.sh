@@ -1,0 +1,332 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# nvmet_rdma_rs with the kernel's own host: its settings, verified I/O, and faults
+# during I/O. LONG=1 runs every test on every kind of device, with more I/O.
+#
+# needs: CONFIG_NVME_TARGET
+# timeout: 600
+
+# shellcheck source=selftests/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/nvme.sh
+. "$SELFTESTS/lib/nvme.sh"
+
+M=nvmet_rdma_rs
+port='' controller='' disks=() from=''
+
+# target [PARAMETER...]: loads the transport until the test ends, when it must hold nothing.
+target() {
+	local slots
+
+	bounce_slots slots
+	defer wait_until bounce_slots_are "$slots"
+	load "$M" "$@"
+	defer no_complaints
+	defer wait_until target_is_idle
+}
+
+# on KIND: see lib/siw.sh. The sanitizer kernel has no latency to add.
+on() {
+	[ "$1" != siw ] || slow_kernel || add_latency
+}
+
+# verify DISK SIZE:DEPTH...: fio writes, reads and compares with each.
+verify() {
+	local job size jobs=()
+
+	for job in "${@:2}"; do
+		size=${job%:*}
+		jobs+=(--name="$job" --bs="$size" --iodepth="${job#*:}" --stonewall
+		       --size=$((size * (${job#*:} + 3) * ROUNDS)) --verify_pattern="0x$RANDOM%o")
+	done
+	fio --output=/tmp/fio --thread --filename="/dev/$1" --direct=1 --ioengine=libaio --rw=randwrite \
+		--verify=pattern --verify_fatal=1 --verify_state_save=0 "${jobs[@]}" || fail "$(grep err= /tmp/fio)"
+}
+
+# verified KIND [PARAMETER...]
+verified() {
+	on "$1"
+	target "${@:2}"
+	serve "${IP[$1]}"
+	attach "${IP[$1]}"
+	[ $# = 1 ] || shows srq "\[$M\]" || fail "there is no shared receive queue"
+	verify "${disks[0]}" "${JOBS[@]}"
+	slow_kernel || verify "${disks[1]}" 4096:16 $((1 << 20)):2
+}
+
+# identified FIELD: prints that of `controller`.
+identified() {
+	nvme id-ctrl "/dev/${controller##*/}" | sed -n "s/^$1 *: //p"
+}
+
+# inline_size SETTING BYTES
+inline_size() {
+	target
+	serve "${IP[dma]}" param_inline_data_size="$1"
+	attach "${IP[dma]}"
+	expect_eq "$(<"$port/param_inline_data_size") $(identified ioccsz)" "$2 $((4 + $2 / 16))"
+	verify "${disks[0]}" 512:4 4096:4 16384:4
+}
+
+# queue_size SETTING DEPTH
+queue_size() {
+	target
+	serve "${IP[rxe]}" param_max_queue_size="$1"
+	attach "${IP[rxe]}" queue_size=1024
+	expect_eq "$(<"$controller/sqsize") $(identified mdts)" "$(($2 - 1)) 8"
+	verify "${disks[0]}" 8192:"$2"
+}
+
+# The host has no RDMA read or write to invalidate for itself.
+invalidates() {
+	local events=/sys/kernel/tracing/events/kprobes
+
+	target
+	serve "${IP[rxe]}"
+	attach "${IP[rxe]}"
+	defer eval 'echo >/sys/kernel/tracing/kprobe_events'
+	printf 'p:%s nvme_rdma:nvme_rdma_%s_done\n' local inv_rkey responses recv >/sys/kernel/tracing/kprobe_events
+	set_knob "$events/enable" 1
+	verify "${disks[0]}" 65536:4
+	expect_match "$(</sys/kernel/tracing/kprobe_profile)" 'local +0 .*responses +[1-9]'
+}
+
+discover() {
+	host_address "$1"
+	[[ $1 != *:* ]] || from=$1
+	nvme discover -t rdma -a "$1" -s 4420 -w "$from" -q "$HOST_NQN" -I "$HOST_ID" |
+		awk '$1 == "subnqn:" { name = $2 } $1 == "traddr:" && name !~ /discovery/ { print name, $2 }' | sort | xargs
+}
+
+discovery() {
+	target
+	add_subsystem second
+	serve 0.0.0.0
+	export_subsystem second
+	serve ::
+	expect_eq "$(discover "${IP[rxe]}")" "$NQN:main ${IP[rxe]} $NQN:second ${IP[rxe]}"
+	expect_eq "$(discover "${IP[dma]}")" "$NQN:main ${IP[dma]} $NQN:second ${IP[dma]}"
+	expect_eq "$(discover "${IP6[rxe]}")" "$NQN:main ${IP6[rxe]}"
+}
+
+# Two hosts use two subsystems through two ports, one of which knows only its own host.
+crowd() {
+	local first allowed=$NVMET/subsystems/$NQN:second/allowed_hosts other=$NQN:other
+	local other_id=hostid=${HOST_ID%1}2
+
+	target
+	add_subsystem second
+	echo 0 >"${allowed%/*}/attr_allow_any_host"
+	defer rmdir "$NVMET/hosts/$other"
+	mkdir "$NVMET/hosts/$other"
+	defer rm "$allowed/$other"
+	ln -s "$NVMET/hosts/$other" "$allowed"
+	serve "${IP[dma]}"
+	attach "${IP[dma]}"
+	start_writer
+	first=("${disks[@]}")
+
+	add_port "${IP6[rxe]}"
+	export_subsystem second
+	expect_fail attach "${IP6[rxe]}" nqn="$NQN:second" 2>/dev/null
+	attach "${IP6[rxe]}" nqn="$NQN:second" hostnqn="$other" "$other_id"
+	verify "${disks[1]}" 4096:8 131072:4
+	disks=("${first[@]}")
+	stop_writer
+}
+
+file_system() {
+	local sums
+
+	on "$1"
+	target
+	serve "${IP[$1]}"
+	attach "${IP[$1]}"
+	mkfs.ext4 -qF -E nodiscard "/dev/${disks[0]}" 32M
+	mkdir -p /tmp/mounted
+	mount "/dev/${disks[0]}" /tmp/mounted
+	cp -r /src/docs /src/verbs /usr/bin/bash /tmp/mounted
+	sums=$(find /tmp/mounted -type f -exec cksum {} + | sort)
+	umount /tmp/mounted
+	detach "$controller"
+	attach "${IP[$1]}"
+	mount "/dev/${disks[0]}" /tmp/mounted
+	defer umount /tmp/mounted
+	expect_eq "$(find /tmp/mounted -type f -exec cksum {} + | sort)" "$sums"
+}
+
+reset() {
+	echo 1 >"$controller/reset_controller"
+}
+
+link_down() {
+	ip link set "${LINK[$1]}" down
+	# siw's TCP stays on the loopback device.
+	[ "$1" = siw ] || DEADLINE=60 wait_until state_is 'resetting|connecting'
+	ip link set "${LINK[$1]}" up
+}
+
+port_removed() {
+	remove_port "$port"
+	wait_until state_is connecting
+	serve "${IP[$1]}"
+}
+
+controller_deleted() {
+	add_subsystem second
+	export_subsystem second
+	defer rm -f "$port/subsystems/$NQN:second"
+	rm "$port/subsystems/$NQN:main"
+	wait_until state_is connecting
+	export_subsystem main
+}
+
+device_removed() {
+	rdma link delete "${DEVICE[$1]}"
+	DEADLINE=60 wait_until state_is connecting
+	plug "$1"
+}
+
+adapter_killed() {
+	habit "${DEVICE[dma]}" detached
+	DEADLINE=60 wait_until state_is connecting
+	wait_until holds_nothing "$M"
+	cure "${DEVICE[dma]}" detached
+}
+
+# survives KIND "FAULT..." [PARAMETER...]: each comes during I/O, and the host reconnects.
+survives() {
+	local fault
+
+	on "$1"
+	# The test has a device of its own to remove.
+	del_rdma "${DEVICE[$1]}"
+	plug "$1"
+	target "${@:3}"
+	serve "${IP[$1]}"
+	attach "${IP[$1]}" keep_alive_tmo="$KEEP_ALIVE"
+	start_writer
+	for fault in $2; do
+		echo "# $fault"
+		"$fault" "$1"
+		DEADLINE=90 wait_until state_is live
+		await_writes
+	done
+	stop_writer
+}
+
+# A bond's failover changes the hardware address under the listener.
+address_change() {
+	local first second bond device
+
+	target
+	add_dummy first
+	add_dummy second
+	unique bond b
+	defer del_link "$bond"
+	ip -batch - <<-EOF
+		link add $bond type bond mode active-backup fail_over_mac active
+		link set $first down
+		link set $first master $bond
+		link set $second down
+		link set $second master $bond
+		address add 198.18.0.1/24 dev $bond
+		address add 198.18.0.2/24 dev $bond
+		link set $bond up
+	EOF
+	add_rxe device "$bond"
+	wait_until has_gid " 198.18.0.2 "
+	serve 198.18.0.1
+	mark_log
+	ip link set "$bond" type bond active_slave "$second"
+	wait_until log_has "has gone or moved.*listening on 198.18.0.1:4420"
+	attach 198.18.0.1
+}
+
+cycles() {
+	local i
+
+	on "$1"
+	target
+	serve "${IP[$1]}"
+	for ((i = 0; i < CYCLES; i++)); do
+		attach "${IP[$1]}" queue_size=16
+		detach "$controller"
+	done
+}
+
+# refused REGEX ADDRESS [ATTRIBUTE=VALUE...]
+refused() {
+	add_port "${@:2}"
+	mark_log
+	expect_fail export_subsystem main 2>/dev/null
+	log_has "$1" || fail "$(kernel_log)"
+}
+
+bad_ports() {
+	target
+	refused "no RDMA device has 198.18.9.9:4420" 198.18.9.9
+	refused "give no IP address" 192.0.2.x
+	refused "give no IP address" "${IP[rxe]}" addr_trsvcid=70000
+	[ ! -e "$port/param_pi_enable" ] || refused "T10-PI is not supported" "${IP[rxe]}" param_pi_enable=1
+	serve "${IP[rxe]}"
+	refused "cannot listen on ${IP[rxe]}:4420: EADDRINUSE" "${IP[rxe]}"
+	expect_fail rmmod "$M" 2>/dev/null
+}
+
+bad_loads() {
+	mark_log
+	expect_fail modprobe "$M" srq_size=255 2>/dev/null
+	log_has "srq_size must be at least 256" || fail "$(kernel_log)"
+	load nvmet_rdma
+	expect_fail modprobe "$M" 2>/dev/null
+	log_has "unload nvmet-rdma first" || fail "$(kernel_log)"
+	expect_eq "$(modinfo -F alias "$M")" ""
+}
+
+ROUNDS=1 CYCLES=5 KEEP_ALIVE=2 KINDS=(rxe siw dma) SRQ=(use_srq=1 srq_size=256)
+JOBS=(512:1 4096:128 12288:64 131072:8 $((4 << 20)):1)
+FAULTS="reset port_removed controller_deleted device_removed"
+! slow_kernel || KEEP_ALIVE=5
+if [ -n "${LONG:-}" ]; then
+	ROUNDS=2 CYCLES=200
+	JOBS=({512,4096,12288,131072}:{1,16,128} $((1 << 20)):{1,8} $((4 << 20)):{1,4})
+elif slow_kernel; then
+	KINDS=(dma) JOBS=(4096:32 12288:40 $((1 << 20)):1) CYCLES=2
+fi
+
+add_cores
+add_fabric "${KINDS[@]}"
+add_subsystem main
+if [ -n "${LONG:-}" ] || ! slow_kernel; then
+	t "a wildcard port reports the address that the host used" discovery
+	t "two hosts use two subsystems through two ports, over IPv4 and IPv6" crowd
+	t "a port has no in-capsule data" inline_size 0 0
+	t "a port has the most in-capsule data" inline_size 99999 16384
+	t "a port has shallow queues" queue_size 16 16
+	t "a port has the deepest queues" queue_size 1000 256
+	t "a port that cannot work is refused, and the log says why" bad_ports
+	t "a port listens again after an address change" address_change
+fi
+if ! slow_kernel; then
+	t "responses invalidate the host's keys" invalidates
+	t "it does not load beside nvmet-rdma, or with a bad parameter" bad_loads
+fi
+for kind in "${KINDS[@]}"; do
+	t "$kind: fio verifies its data" verified "$kind"
+	t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
+	[[ -n ${LONG:-} || $kind == dma ]] || continue
+	slow_kernel || t "$kind: a file system survives a reconnect" file_system "$kind"
+	t "$kind: $CYCLES connects leave nothing behind" cycles "$kind"
+done
+# These come last, since they take the script's devices away.
+for kind in "${KINDS[@]}"; do
+	faults=$FAULTS
+	[ "$kind" != dma ] || faults+=" adapter_killed"
+	[[ -z ${LONG:-} && $kind != rxe ]] || faults+=" link_down"
+	[[ -z ${LONG:-} && $kind == dma ]] || t "$kind: no write is lost to: $faults" survives "$kind" "$faults"
+	[[ -z ${LONG:-} && $kind != dma ]] ||
+		t "$kind: with shared receive queues, none is lost to: $faults" survives "$kind" "$faults" "${SRQ[@]}"
+done
+run_tests

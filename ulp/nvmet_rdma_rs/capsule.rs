@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Command capsules, and where they say that their data is.
+
+use crate::nvmet::spec::*;
+use core::ops::Range;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+use rdma_cm_rs::{
+    device::Device,
+    verbs::*, //
+};
+
+pub(crate) const SQE_LEN: usize = 64;
+
+/// The most in-capsule data.
+pub(crate) const MAX_DATA_SIZE: u32 = if PAGE_SIZE > 16 << 10 {
+    PAGE_SIZE as u32
+} else {
+    16 << 10
+};
+
+/// The longest transfer is 1 MiB.
+pub(crate) const MDTS: u8 = 8;
+pub(crate) const MAX_TRANSFER: u32 = 4096 << MDTS;
+
+/// Where a command has its opcode and its SGL descriptor.
+const OPCODE: u16 = 0;
+const DESCRIPTOR: u16 = 24;
+
+/// The types of descriptor.
+const IN_CAPSULE: u8 = (NVME_SGL_FMT_DATA_DESC << 4 | NVME_SGL_FMT_OFFSET) as u8;
+const KEYED: u8 = (NVME_KEY_SGL_FMT_DATA_DESC << 4 | NVME_SGL_FMT_ADDRESS) as u8;
+const KEYED_TO_INVALIDATE: u8 = KEYED | NVME_SGL_FMT_INVALIDATE as u8;
+
+/// Room for a command and the data that comes with it, which backends need in whole pages.
+pub(crate) struct Capsule {
+    sqe: DmaBuffer,
+    data: KVec<DmaBuffer>,
+}
+
+impl Capsule {
+    pub(crate) fn new(device: &Device, data_size: u32) -> Result<Self> {
+        let mut data = KVec::with_capacity(Self::segments(data_size) as usize - 1, GFP_KERNEL)?;
+        for start in (0..data_size as usize).step_by(PAGE_SIZE) {
+            let len = PAGE_SIZE.min(data_size as usize - start);
+            data.push_within_capacity(DmaBuffer::in_page(device, len, GFP_KERNEL)?)?;
+        }
+        let sqe = DmaBuffer::new(device, KVec::zeroed(SQE_LEN, GFP_KERNEL)?)?;
+        Ok(Self { sqe, data })
+    }
+
+    pub(crate) fn segments(data_size: u32) -> u32 {
+        1 + data_size.div_ceil(PAGE_SIZE as u32)
+    }
+
+    pub(crate) fn sqe(&self) -> [u8; SQE_LEN] {
+        self.sqe.first_chunk().copied().unwrap_or([0; SQE_LEN])
+    }
+
+    pub(crate) fn data_size(&self) -> usize {
+        self.data.iter().map(|page| page.len()).sum()
+    }
+
+    /// Returns `range` of the data, a page at a time.
+    pub(crate) fn data(&mut self, range: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
+        let pages = (0..).step_by(PAGE_SIZE).zip(&mut self.data);
+        pages.filter_map(move |(start, page)| {
+            let within = |at: usize| at.saturating_sub(start).min(PAGE_SIZE);
+            page.get_mut(within(range.start)..within(range.end))
+        })
+    }
+}
+
+impl RecvBuffer for Capsule {
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.sqe
+    }
+
+    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
+        segments.push_mapped(&mut self.sqe)?;
+        self.data
+            .iter_mut()
+            .try_for_each(|it| segments.push_mapped(it))
+    }
+}
+
+/// The data of a command. None but the first is empty.
+pub(crate) enum Data {
+    None,
+    InCapsule(Range<usize>),
+    FromHost(RemoteBuffer),
+    ToHost(RemoteBuffer),
+}
+
+/// A status, and the byte of the command that is at fault.
+pub(crate) struct Fault(pub(crate) u32, pub(crate) u16);
+
+fn fault<T>(status: u32, at: u16) -> Result<T, Fault> {
+    Err(Fault(status | NVME_STATUS_DNR, at))
+}
+
+/// Returns a command's data, and the key that its response is to invalidate.
+///
+/// Its capsule has `room` for data, of which `received` bytes came with it.
+pub(crate) fn describe(
+    sqe: &[u8; SQE_LEN],
+    room: usize,
+    received: usize,
+) -> Result<(Data, Option<u32>), Fault> {
+    let number = |bytes: Range<usize>| sqe[bytes].iter().rfold(0, |it, &b| it << 8 | u64::from(b));
+    let is_fabrics = u32::from(sqe[0]) == FABRICS_OPCODE;
+    let from_host = sqe[if is_fabrics { 4 } else { 0 }] & 1 != 0;
+    let (address, kind) = (number(24..32), sqe[39]);
+    match kind {
+        IN_CAPSULE if !from_host => fault(NVME_SC_INVALID_FIELD, OPCODE),
+        IN_CAPSULE => match (number(32..36), address.saturating_add(number(32..36))) {
+            (_, end) if end > room as u64 => fault(NVME_SC_SGL_INVALID_OFFSET, DESCRIPTOR),
+            (0, _) => Ok((Data::None, None)),
+            // The rest of the buffer has an earlier command's data, perhaps another host's.
+            (_, end) if end > received as u64 => fault(NVME_SC_SGL_INVALID_DATA, DESCRIPTOR),
+            (_, end) => Ok((Data::InCapsule(address as usize..end as usize), None)),
+        },
+        KEYED | KEYED_TO_INVALIDATE => {
+            let (len, key) = (number(32..35) as u32, number(35..39) as u32);
+            let remote = RemoteBuffer { address, key, len };
+            let key = (kind == KEYED_TO_INVALIDATE).then_some(key);
+            match len {
+                0 => Ok((Data::None, None)),
+                _ if len > MAX_TRANSFER => fault(NVME_SC_INVALID_FIELD, DESCRIPTOR),
+                _ if from_host => Ok((Data::FromHost(remote), key)),
+                _ => Ok((Data::ToHost(remote), key)),
+            }
+        }
+        _ if [IN_CAPSULE >> 4, KEYED >> 4].contains(&(kind >> 4)) => {
+            fault(NVME_SC_INVALID_FIELD, DESCRIPTOR)
+        }
+        _ => fault(NVME_SC_SGL_INVALID_TYPE, DESCRIPTOR),
+    }
+}

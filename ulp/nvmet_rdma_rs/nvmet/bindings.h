@@ -1,0 +1,5 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+
+#include <linux/inet.h>
+#include <linux/nvme-rdma.h>
+#include <nvmet.h>

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ports, from their enabling to their removal.
+
+use super::{
+    bindings,
+    queue,
+    Transport, //
+};
+use core::{
+    mem,
+    net::{
+        SocketAddr,
+        SocketAddrV6, //
+    },
+};
+use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
+    prelude::*,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
+    time::msecs_to_jiffies,
+    workqueue::{
+        self,
+        impl_has_delayed_work,
+        new_delayed_work,
+        DelayedWork,
+        Work,
+        WorkItem, //
+    },
+};
+
+/// What the operator has set for a port.
+pub(crate) struct PortConfig {
+    pub(crate) id: u16,
+    pub(crate) address: SocketAddr,
+    pub(crate) inline_data_size: Option<u32>,
+    pub(crate) max_queue_size: Option<u32>,
+}
+
+/// # Invariants
+///
+/// `raw` is valid while `enabled`, and then until the work that is on `nvmet_wq` by then has run.
+/// `enabled` is cleared before the port's queues are closed.
+pub(super) struct Anchor {
+    pub(super) raw: *mut bindings::nvmet_port,
+    pub(super) enabled: Atomic<bool>,
+    pub(super) is_wildcard: bool,
+}
+
+// SAFETY: The pointer is only given to the core, which any task may call.
+unsafe impl Send for Anchor {}
+// SAFETY: The pointer is only given to the core, which has its own locks.
+unsafe impl Sync for Anchor {}
+
+/// Names a port to make queues on. It may outlive the port.
+#[derive(Clone)]
+pub(crate) struct Port(pub(super) Arc<Anchor>);
+
+impl Port {
+    /// Closes all its queues. Sleeps.
+    pub(crate) fn close_queues(&self) {
+        queue::close_all(|queue| Arc::ptr_eq(&queue.port.0, &self.0));
+    }
+}
+
+/// What `priv` of an enabled port points to.
+#[pin_data]
+struct Enabled<T: Transport> {
+    port: Port,
+    transport: T::Port,
+    #[pin]
+    work: DelayedWork<Self>,
+}
+
+impl_has_delayed_work! {
+    impl{T: Transport} HasDelayedWork<Self> for Enabled<T> { self.work }
+}
+
+impl<T: Transport> WorkItem for Enabled<T> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        queue::close_all(|queue| Arc::ptr_eq(&queue.port.0, &this.port.0) && queue.is_overdue());
+        T::tend_port(&this.transport);
+        this.schedule();
+    }
+}
+
+impl<T: Transport> Enabled<T> {
+    fn schedule(self: Arc<Self>) {
+        // It fails only when the port is being removed.
+        let _ = workqueue::system_long().enqueue_delayed(self, msecs_to_jiffies(1000));
+    }
+}
+
+fn address(entry: &bindings::nvmf_disc_rsp_page_entry) -> Result<SocketAddr> {
+    let family = match u32::from(entry.adrfam) {
+        bindings::NVMF_ADDR_FAMILY_IP4 => bindings::AF_INET,
+        bindings::NVMF_ADDR_FAMILY_IP6 => bindings::AF_INET6,
+        _ => return Err(EINVAL),
+    };
+    let host = CStr::from_bytes_until_nul(&entry.traddr).map_err(|_| EINVAL)?;
+    let service = CStr::from_bytes_until_nul(&entry.trsvcid).map_err(|_| EINVAL)?;
+    let (host, service) = (host.as_char_ptr(), service.as_char_ptr());
+    let mut storage = [0u64; size_of::<bindings::__kernel_sockaddr_storage>() / 8];
+    let (namespace, out) = (&raw mut bindings::init_net, storage.as_mut_ptr().cast());
+    // SAFETY: Both are C strings, and `out` has the size and alignment of a socket address.
+    to_result(unsafe {
+        bindings::inet_pton_with_scope(namespace, family as u16, host, service, out)
+    })?;
+
+    // The family, the port and an IPv4 address; an IPv6 address; its scope.
+    let [[_, _, high, low, ipv4 @ ..], first, second, [scope @ .., _, _, _, _], ..] =
+        storage.map(u64::to_ne_bytes);
+    let port = u16::from_be_bytes([high, low]);
+    if family == bindings::AF_INET {
+        return Ok((ipv4, port).into());
+    }
+    let ip = u128::from(u64::from_be_bytes(first)) << 64 | u128::from(u64::from_be_bytes(second));
+    Ok(SocketAddrV6::new(ip.into(), port, 0, u32::from_ne_bytes(scope)).into())
+}
+
+/// # Safety
+///
+/// Only the core calls this, with `nvmet_config_sem` held.
+pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port) -> c_int {
+    // SAFETY: The port is valid.
+    let entry = unsafe { &raw const (*raw).disc_addr };
+    // SAFETY: Any bytes are valid for it. It is copied, since configfs writes it without a lock.
+    let entry = &unsafe { entry.read_volatile() };
+    // SAFETY: The port is valid.
+    let (inline, depth) = unsafe { ((*raw).inline_data_size, (*raw).max_queue_size) };
+    from_result(|| {
+        let id = u16::from_le(entry.portid);
+        let mut config = PortConfig {
+            id,
+            address: address(entry).inspect_err(|_| {
+                pr_err!(
+                    "port {id}: addr_adrfam, addr_traddr and addr_trsvcid give no IP address\n"
+                );
+            })?,
+            inline_data_size: inline.try_into().ok(),
+            max_queue_size: depth.try_into().ok(),
+        };
+        // INVARIANT: The core removes the port before it flushes `nvmet_wq` and frees it.
+        let anchor = Anchor {
+            raw,
+            enabled: Atomic::new(true),
+            is_wildcard: config.address.ip().is_unspecified(),
+        };
+        let port = Port(Arc::new(anchor, GFP_KERNEL)?);
+        let transport = T::add_port(port.clone(), &mut config).inspect_err(|_| disable(&port))?;
+        let its = port.clone();
+        let enabled = pin_init!(Enabled::<T> {
+            transport,
+            port: its,
+            work <- new_delayed_work!("nvmet::Port::work"),
+        });
+        let enabled: Arc<Enabled<T>> =
+            Arc::pin_init(enabled, GFP_KERNEL).inspect_err(|_| disable(&port))?;
+        enabled.clone().schedule();
+
+        let to_raw = |size: Option<u32>| size.and_then(|it| it.try_into().ok()).unwrap_or(-1);
+        // SAFETY: The port is valid, and the semaphore keeps a controller from being made.
+        unsafe { (*raw).inline_data_size = to_raw(config.inline_data_size) };
+        // SAFETY: The port is valid, and the semaphore keeps a controller from being made.
+        unsafe { (*raw).max_queue_size = to_raw(config.max_queue_size) };
+        // SAFETY: The port is valid, and this field is its transport's.
+        unsafe { (*raw).priv_ = Arc::into_raw(enabled).cast_mut().cast() };
+        Ok(0)
+    })
+}
+
+/// It must not wait for the queues, whose commands may be waiting for `nvmet_config_sem`.
+fn disable(port: &Port) {
+    port.0.enabled.store(false, Relaxed);
+    port.close_queues();
+}
+
+/// # Safety
+///
+/// Only the core calls this, once for a port that [`add`] has enabled.
+pub(super) unsafe extern "C" fn remove<T: Transport>(raw: *mut bindings::nvmet_port) {
+    // SAFETY: The port is valid.
+    let pointer = unsafe { (*raw).priv_ }.cast_const().cast();
+    // SAFETY: `add` left this reference there.
+    let enabled = unsafe { Arc::<Enabled<T>>::from_raw(pointer) };
+    // SAFETY: A reference is a valid pointer.
+    let work: *mut Work<Enabled<T>> = unsafe { DelayedWork::raw_as_work(&enabled.work) };
+    // SAFETY: That is the work item, which starts its `delayed_work`.
+    let work = unsafe { Work::raw_get(work) }.cast();
+    // SAFETY: It is initialised.
+    if unsafe { bindings::disable_delayed_work_sync(work) } {
+        // SAFETY: The run that was pending had a reference, and will not happen.
+        mem::drop(unsafe { Arc::<Enabled<T>>::from_raw(pointer) });
+    }
+    disable(&enabled.port);
+}

@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA transport of the kernel's NVMe target, in the place of `nvmet-rdma`.
+//!
+//! `docs/nvme-target.md` is its manual.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod nvmet;
+
+#[forbid(unsafe_code)]
+mod accept;
+#[forbid(unsafe_code)]
+mod adapter;
+#[forbid(unsafe_code)]
+mod capsule;
+#[forbid(unsafe_code)]
+mod handshake;
+#[forbid(unsafe_code)]
+mod link;
+#[forbid(unsafe_code)]
+mod port;
+
+use kernel::prelude::*;
+
+module! {
+    type: Target,
+    name: "nvmet_rdma_rs",
+    description: "NVMe over RDMA target in Rust",
+    license: "GPL",
+    params: {
+        use_srq: bool {
+            default: false,
+            description: "Receive through shared receive queues",
+        },
+        srq_size: u32 {
+            default: 1024,
+            description: "Depth of each shared receive queue, at least 256",
+        },
+    },
+}
+
+type Target = nvmet::Registration<link::Link>;
