@@ -185,7 +185,7 @@ controller_deleted() {
 device_removed() {
 	rdma link delete "${DEVICE[$1]}"
 	DEADLINE=60 wait_until state_is connecting
-	plug "$1"
+	rdma link add "${DEVICE[$1]}" type "${1/dma/rxe}" netdev "${LINK[$1]}"
 }
 
 adapter_killed() {
@@ -200,9 +200,6 @@ survives() {
 	local fault
 
 	on "$1"
-	# The test has a device of its own to remove.
-	del_rdma "${DEVICE[$1]}"
-	plug "$1"
 	target "${@:3}"
 	serve "${IP[$1]}"
 	attach "${IP[$1]}" keep_alive_tmo="$KEEP_ALIVE"
@@ -320,7 +317,6 @@ for kind in "${KINDS[@]}"; do
 	slow_kernel || t "$kind: a file system survives a reconnect" file_system "$kind"
 	t "$kind: $CYCLES connects leave nothing behind" cycles "$kind"
 done
-# These come last, since they take the script's devices away.
 for kind in "${KINDS[@]}"; do
 	faults=$FAULTS
 	[ "$kind" != dma ] || faults+=" adapter_killed"

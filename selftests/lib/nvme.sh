@@ -20,15 +20,6 @@ host_address() {
 	from=${1%1}2
 }
 
-# plug KIND: adds the target's device.
-plug() {
-	local device
-
-	if [ "$1" = dma ]; then add_adapter device "${LINK[$1]}"; else add_rdma "$1" device "${LINK[$1]}"; fi
-	DEVICE[$1]=$device
-	[ "$1" = siw ] || wait_until has_gid " ${IP[$1]} "
-}
-
 # add_fabric KIND...
 add_fabric() {
 	local kind near far device
@@ -38,11 +29,11 @@ add_fabric() {
 	set_knob /proc/sys/net/ipv4/conf/all/accept_local 1
 	set_knob /proc/sys/net/ipv4/conf/all/arp_ignore 1
 	for kind; do
-		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64" "${IP[$kind]%1}2/24"
-		LINK[$kind]=$far
+		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64"
+		# The target's route must stay the first of the two, also after its link has been down.
+		ip address add "${IP[$kind]%1}2/24" dev "$near" metric 100
 		add_rdma "${kind/dma/rxe}" device "$near"
-		plug "$kind"
-		[ "$kind" != siw ] || separate_segments "$far" "${IP[siw]}"
+		add_kind "$kind" "$far"
 	done
 }
 

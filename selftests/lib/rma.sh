@@ -16,25 +16,28 @@ has_gid() {
 	[[ $(<"$DEBUGFS/rdma_cm_rs/gids") == *"$1"* ]]
 }
 
-# add_kinds KIND...: sets LINK and DEVICE for each of rxe, siw and dma.
+# add_kind rxe|siw|dma LINK: adds that device to a link that has its addresses. Sets LINK and DEVICE.
+add_kind() {
+	local device
+
+	if [ "$1" = dma ]; then add_adapter device "$2"; else add_rdma "$1" device "$2"; fi
+	LINK[$1]=$2 DEVICE[$1]=$device
+	if [ "$1" = siw ]; then
+		separate_segments "$2" "${IP[siw]}" "${IP6[siw]}"
+	else
+		wait_until has_gid "${IP6[$1]}"
+	fi
+}
+
+# add_kinds KIND...: each on a dummy link.
 add_kinds() {
-	local kind link device
+	local kind link
 
 	load rdma_cm_rs
 	load rdma_rs_quirks prefix=quirky
 	for kind; do
 		add_dummy link "${IP[$kind]}/24" "${IP6[$kind]}/64"
-		if [ "$kind" = dma ]; then
-			add_adapter device "$link"
-		else
-			add_rdma "$kind" device "$link"
-		fi
-		LINK[$kind]=$link DEVICE[$kind]=$device
-		if [ "$kind" = siw ]; then
-			separate_segments "$link" "${IP[siw]}" "${IP6[siw]}"
-		else
-			wait_until has_gid "${IP6[$kind]}"
-		fi
+		add_kind "$kind" "$link"
 	done
 }
 

@@ -60,14 +60,16 @@ impl Acceptor {
             false => (IO_TRANSFERS, self.data_size),
         };
         let transfers = Transfers::new(count.min(depth), MAX_TRANSFER.div_ceil(PAGE_SIZE as u32));
+        // With one to spare, a command too many arrives and is seen.
+        let receives = depth + 1;
         let entries = depth + transfers.cq_entries(&device)?;
-        let (equipment, _claim) = self
-            .adapters
-            .equip(&device, entries, depth, self.data_size)?;
+        let (equipment, _claim) =
+            self.adapters
+                .equip(&device, entries, receives, self.data_size)?;
 
         let init = QpInit::new(&equipment.pd, &equipment.cq)
             .send_depth(depth)
-            .recv_depth(depth)
+            .recv_depth(receives)
             .recv_sges(Capsule::segments(data_size))
             .inline_size(CQE_LEN as u32)
             .transfers(transfers);
@@ -80,7 +82,7 @@ impl Acceptor {
         )?;
         let qp = request.create_qp(&init, wire.clone())?;
         if equipment.srq.is_none() {
-            for _ in 0..depth {
+            for _ in 0..receives {
                 qp.post_recv(Capsule::new(&device, data_size)?)?;
             }
         }
