@@ -160,11 +160,28 @@ reset() {
 	echo 1 >"$controller/reset_controller"
 }
 
+# lose_all add|delete LINK...
+lose_all() {
+	local link
+
+	for link in "${@:2}"; do
+		tc qdisc "$1" dev "$link" root netem loss 100%
+	done
+}
+
+# The link stays down until the host has given up. siw's TCP is on the loopback device, so only
+# the ports' state changes there. An rxe device that sends a CM message into a link that is down
+# never sends another, so its link loses every packet instead.
 link_down() {
-	ip link set "${LINK[$1]}" down
-	# siw's TCP stays on the loopback device.
-	[ "$1" = siw ] || DEADLINE=60 wait_until state_is 'resetting|connecting'
-	ip link set "${LINK[$1]}" up
+	if [ "$1" = siw ]; then
+		ip link set "${LINK[siw]}" down
+		wait_until grep -q DOWN "/sys/class/infiniband/${DEVICE[siw]}/ports/1/state"
+		ip link set "${LINK[siw]}" up
+	else
+		lose_all add "${LINK[$1]}" "${NEAR[$1]}"
+		DEADLINE=60 wait_until state_is 'resetting|connecting'
+		lose_all delete "${LINK[$1]}" "${NEAR[$1]}"
+	fi
 }
 
 port_removed() {
@@ -320,7 +337,7 @@ done
 for kind in "${KINDS[@]}"; do
 	faults=$FAULTS
 	[ "$kind" != dma ] || faults+=" adapter_killed"
-	[[ -z ${LONG:-} && $kind != rxe ]] || faults+=" link_down"
+	slow_kernel || [[ -z ${LONG:-} && $kind == dma ]] || faults+=" link_down"
 	[[ -z ${LONG:-} && $kind == dma ]] || t "$kind: no write is lost to: $faults" survives "$kind" "$faults"
 	[[ -z ${LONG:-} && $kind != dma ]] ||
 		t "$kind: with shared receive queues, none is lost to: $faults" survives "$kind" "$faults" "${SRQ[@]}"

@@ -10,6 +10,7 @@
 # shellcheck source=selftests/lib/programs.sh
 . "$SELFTESTS/lib/programs.sh"
 
+declare -A NEAR
 NVMET=/sys/kernel/config/nvmet
 NQN=nqn.2014-08.org.example
 HOST_NQN=$NQN:host
@@ -29,9 +30,9 @@ add_fabric() {
 	set_knob /proc/sys/net/ipv4/conf/all/accept_local 1
 	set_knob /proc/sys/net/ipv4/conf/all/arp_ignore 1
 	for kind; do
-		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64"
-		# The target's route must stay the first of the two, also after its link has been down.
-		ip address add "${IP[$kind]%1}2/24" dev "$near" metric 100
+		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64" "${IP[$kind]%1}2/24"
+		# shellcheck disable=SC2034 # The test scripts use it.
+		NEAR[$kind]=$near
 		add_rdma "${kind/dma/rxe}" device "$near"
 		add_kind "$kind" "$far"
 	done

@@ -24,6 +24,10 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_spinlock_irq,
         Arc,
         SetOnce,
@@ -102,6 +106,8 @@ pub(crate) struct Link {
     qp: Qp<Wire>,
     srq: Option<Srq<Refiller>>,
     device: DeviceRef,
+    /// How many more commands the host may send before it gets a response.
+    credit: Atomic<i32>,
     #[pin]
     lists: SpinLockIrq<Lists>,
 }
@@ -121,6 +127,7 @@ impl Link {
             qp,
             srq,
             device: device.clone(),
+            credit: Atomic::new(depth as i32),
             lists <- new_spinlock_irq!(Lists {
                 idle: KVec::with_capacity(most, GFP_KERNEL)?,
                 unmade: most,
@@ -131,6 +138,9 @@ impl Link {
 
     /// Fails with `EOVERFLOW` if the host has sent more than its queue holds.
     fn idle_command(&self) -> Result<Command> {
+        if self.credit.fetch_sub(1, Relaxed) <= 0 {
+            return Err(EOVERFLOW);
+        }
         let mut lists = self.lists.lock();
         if let Some(command) = lists.idle.pop() {
             return Ok(command);
@@ -290,6 +300,7 @@ impl Transport for Link {
 
     fn respond(queue: &Queue, mut command: Command) {
         // The host may send its next command as soon as it has this response.
+        queue.credit.add(1, Relaxed);
         match queue.recycle(command.capsule.take()) {
             Ok(()) | Err(ESHUTDOWN) => {}
             Err(error) => return give_up(queue, fmt!("cannot post a receive: {error:?}")),
