@@ -154,8 +154,8 @@ static int connect_queue(struct queue *queue, int id, int controller, int keep_a
 	put(sqe + 44, DEPTH - 1, 2);
 	put(sqe + 48, keep_alive_ms, 4);
 	put(queue->memory->data + 16, controller, 2);
-	strcpy(queue->memory->data + 256, nqn);
-	strcpy(queue->memory->data + 512, "nqn.2014-08.org.example:bad");
+	snprintf(queue->memory->data + 256, 256, "%s", nqn);
+	snprintf(queue->memory->data + 512, 256, "nqn.2014-08.org.example:bad");
 	must(!exchange(queue, SQE_LEN), "Connect");
 	return queue->memory->cqe[0] | queue->memory->cqe[1] << 8;
 }

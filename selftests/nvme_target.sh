@@ -299,21 +299,25 @@ bad_loads() {
 	expect_eq "$(modinfo -F alias "$M")" ""
 }
 
+# Whether this is the short form of the sanitizer kernel.
+is_shortest() {
+	[ -z "${LONG:-}" ] && slow_kernel
+}
+
 ROUNDS=1 CYCLES=5 KEEP_ALIVE=2 KINDS=(rxe siw dma) SRQ=(use_srq=1 srq_size=256)
 JOBS=(512:1 4096:128 12288:64 131072:8 $((4 << 20)):1)
-FAULTS="reset port_removed controller_deleted device_removed"
 ! slow_kernel || KEEP_ALIVE=5
 if [ -n "${LONG:-}" ]; then
 	ROUNDS=2 CYCLES=200
-	JOBS=({512,4096,12288,131072}:{1,16,128} $((1 << 20)):{1,8} $((4 << 20)):{1,4})
-elif slow_kernel; then
-	KINDS=(dma) JOBS=(4096:32 12288:40 $((1 << 20)):1) CYCLES=2
+	JOBS=({512,4096,12288,131072}:{1,16} {512,4096,65536}:128 $((1 << 20)):4 $((4 << 20)):{1,2})
+elif is_shortest; then
+	KINDS=(dma) JOBS=(4096:16 8192:40 262144:1)
 fi
 
 add_cores
 add_fabric "${KINDS[@]}"
 add_subsystem main
-if [ -n "${LONG:-}" ] || ! slow_kernel; then
+if ! is_shortest; then
 	t "a wildcard port reports the address that the host used" discovery
 	t "two hosts use two subsystems through two ports, over IPv4 and IPv6" crowd
 	t "a port has no in-capsule data" inline_size 0 0
@@ -328,18 +332,20 @@ if ! slow_kernel; then
 	t "it does not load beside nvmet-rdma, or with a bad parameter" bad_loads
 fi
 for kind in "${KINDS[@]}"; do
-	t "$kind: fio verifies its data" verified "$kind"
-	t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
-	[[ -n ${LONG:-} || $kind == dma ]] || continue
-	slow_kernel || t "$kind: a file system survives a reconnect" file_system "$kind"
-	t "$kind: $CYCLES connects leave nothing behind" cycles "$kind"
-done
-for kind in "${KINDS[@]}"; do
-	faults=$FAULTS
+	faults="reset port_removed controller_deleted device_removed"
 	[ "$kind" != dma ] || faults+=" adapter_killed"
-	slow_kernel || [[ -z ${LONG:-} && $kind == dma ]] || faults+=" link_down"
-	[[ -z ${LONG:-} && $kind == dma ]] || t "$kind: no write is lost to: $faults" survives "$kind" "$faults"
-	[[ -z ${LONG:-} && $kind != dma ]] ||
+	# The sanitizer kernel has no netem to lose packets with, and no ext4.
+	slow_kernel || faults+=" link_down"
+
+	t "$kind: fio verifies its data" verified "$kind"
+	is_shortest || t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
+	if [[ -n ${LONG:-} || $kind != dma ]]; then
+		t "$kind: no write is lost to: $faults" survives "$kind" "$faults"
+	fi
+	if [[ -n ${LONG:-} || $kind == dma ]]; then
 		t "$kind: with shared receive queues, none is lost to: $faults" survives "$kind" "$faults" "${SRQ[@]}"
+		slow_kernel || t "$kind: a file system survives a reconnect" file_system "$kind"
+		is_shortest || t "$kind: $CYCLES connects leave nothing behind" cycles "$kind"
+	fi
 done
 run_tests

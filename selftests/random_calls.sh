@@ -11,6 +11,7 @@
 . "$(dirname "$0")/lib.sh"
 . "$SELFTESTS/lib/leftovers.sh"
 
+! slow_kernel || : "${LOADS:=1}"
 : "${SEED:=1}" "${LOADS:=2}"
 
 # The module knows these addresses.

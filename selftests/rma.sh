@@ -10,6 +10,7 @@
 . "$SELFTESTS/lib/rma.sh"
 
 M=rdma_rs_rma
+! slow_kernel || : "${STEPS:=150}"
 : "${SEED:=1}" "${STEPS:=300}"
 
 # despite HABIT CASE

@@ -96,7 +96,7 @@ has_disks() {
 
 	disks=()
 	for path in "$controller"/nvme*n*; do
-		[ -e "$path/nsid" ] && read -r id <"$path/nsid" || continue
+		read -r id 2>/dev/null <"$path/nsid" || continue
 		name=${path##*/}
 		disks[id - 1]=${name/c[0-9]*n/n}
 	done

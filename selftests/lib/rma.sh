@@ -21,6 +21,7 @@ add_kind() {
 	local device
 
 	if [ "$1" = dma ]; then add_adapter device "$2"; else add_rdma "$1" device "$2"; fi
+	# shellcheck disable=SC2034 # The test scripts use them.
 	LINK[$1]=$2 DEVICE[$1]=$device
 	if [ "$1" = siw ]; then
 		separate_segments "$2" "${IP[siw]}" "${IP6[siw]}"
