@@ -59,7 +59,7 @@ limits() {
 }
 
 words() {
-	expect_ctl "Completion { status: Flushed, vendor_error: 0, byte_len: 0, immediate: None, source_qp: None }
+	expect_ctl "Completion { status: Flushed, vendor_error: 0, byte_len: 0, immediate: None, invalidated: None, written_len: None, source_qp: None }
 Err(PostError { error: ESHUTDOWN, .. })
 WR flushed (5)
 general error (21)
