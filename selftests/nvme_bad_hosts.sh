@@ -6,6 +6,7 @@
 # for the differences.
 #
 # needs: CONFIG_NVME_TARGET
+# sanitizers: no, it takes minutes there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"

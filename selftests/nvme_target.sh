@@ -5,6 +5,7 @@
 # during I/O. LONG=1 runs every test on every kind of device, with more I/O.
 #
 # needs: CONFIG_NVME_TARGET
+# sanitizers: no, the stress test has NVMe I/O there
 # timeout: 600
 
 # shellcheck source=selftests/lib.sh

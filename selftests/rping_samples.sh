@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The rping samples, against rdma-core's rping and each other.
+#
+# sanitizers: no, rma.sh makes the same requests there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
