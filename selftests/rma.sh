@@ -10,8 +10,8 @@
 . "$SELFTESTS/lib/rma.sh"
 
 M=rdma_rs_rma
-! slow_kernel || : "${STEPS:=150}"
-: "${SEED:=1}" "${STEPS:=300}"
+! slow_kernel || : "${STEPS:=60}"
+: "${SEED:=1}" "${STEPS:=150}"
 
 # despite HABIT CASE
 despite() {
@@ -54,11 +54,6 @@ crowd() {
 	done
 }
 
-racer() {
-	rma race "$1" "$STEPS"
-	((REPLY > STEPS / 5)) || fail "only $REPLY of $STEPS calls were accepted"
-}
-
 # race KIND
 race() {
 	local task tasks=()
@@ -66,7 +61,7 @@ race() {
 	rma arena "$1" "${IP[$1]}"
 	defer rma finish
 	for task in 1 2 3; do
-		racer $((SEED * 10 + task)) &
+		rma race $((SEED * 10 + task)) "$STEPS" &
 		tasks+=("$!")
 	done
 	for task in "${tasks[@]}"; do

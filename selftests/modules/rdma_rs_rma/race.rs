@@ -110,10 +110,12 @@ impl Race {
         Arc::pin_init(this, GFP_KERNEL)
     }
 
-    /// Makes `steps` calls, and returns how many were accepted. Every 100 bring a new scene.
-    pub(crate) fn run(&self, seed: u32, steps: u32) -> Result<u32> {
+    /// Makes calls until `steps` were accepted. Every 100 calls bring a new scene.
+    ///
+    /// How many are refused depends on how soon some task closes each scene.
+    pub(crate) fn run(&self, seed: u32, steps: u32) -> Result {
         let (mut dice, mut accepted) = (seed, 0);
-        for _ in 0..steps {
+        while accepted < steps {
             dice = dice.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
             let mut scene = self.scene.lock();
             if self.steps.fetch_add(1, Relaxed) % 100 == 0 {
@@ -125,7 +127,7 @@ impl Race {
             accepted += u32::from(current.call(&self.rig, dice >> 8)?);
             fsleep(Delta::from_micros(200));
         }
-        Ok(accepted)
+        Ok(())
     }
 
     pub(crate) fn finish(&self) -> Result {

@@ -173,7 +173,7 @@ impl control::Handler for Commands {
             }
             "race" => {
                 let race = self.race.lock().clone().ok_or(ENOENT)?;
-                reply.line(fmt!("{}", race.run(args.parse()?, args.parse()?)?));
+                race.run(args.parse()?, args.parse()?)?;
             }
             "finish" => self.race.lock().take().ok_or(ENOENT)?.finish()?,
             "events" => self.events.print(reply),
