@@ -71,15 +71,15 @@ lookups_on_siw() {
 }
 
 errors() {
-	local op port
+	local op port slots=("/sys/class/infiniband/$rxe/ports/1/gids"/*)
 
 	add_address "$link" 192.0.2.1/24
-	all_say -ENODATA get "$rxe" index=1023
-	all_say -ENOENT query "$rxe" index=1023
+	all_say -ENODATA get "$rxe" index=$((${#slots[@]} - 1))
+	all_say -ENOENT query "$rxe" index=$((${#slots[@]} - 1))
 	all_say -ENODATA get "$prov" index=7
 	all_say -ENOENT query "$prov" index=7
 	for op in get query; do
-		all_say -EINVAL "$op" "$rxe" index=1024
+		all_say -EINVAL "$op" "$rxe" index=${#slots[@]}
 		all_say -EINVAL "$op" "$rxe" index=-1
 		all_say -EINVAL "$op" "$rxe" index=65536
 	done

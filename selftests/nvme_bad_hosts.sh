@@ -3,10 +3,9 @@
 #
 # Bad hosts against nvmet_rdma_rs while a good one writes, and the same hosts
 # against nvmet-rdma where the kernel has it. docs/nvme-target.md has the reasons
-# for the differences.
+# for the differences. LONG=1 adds the slow cases.
 #
 # needs: CONFIG_NVME_TARGET
-# sanitizers: no, it takes minutes there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -96,12 +95,14 @@ theirs() {
 }
 
 add_cores
-if slow_kernel; then add_fabric dma; else add_fabric rxe siw dma; fi
+if is_shortest; then add_fabric dma; else add_fabric rxe siw dma; fi
 add_subsystem main
 t "each bad host gets its status or is disconnected, and a good one goes on" ours
-if ! slow_kernel; then
+if ! is_shortest; then
 	t "so it is with shared receive queues" ours use_srq=1 srq_size=256
 	t "siw: a short request is rejected" short_request nvmet_rdma_rs
+fi
+if ! slow_kernel; then
 	t "siw: nvmet-rdma rejects it too" short_request nvmet_rdma
 	t "nvmet-rdma differs only where the manual says" theirs
 fi

@@ -3,9 +3,9 @@
 #
 # nvmet_rdma_rs with the kernel's own host: its settings, verified I/O, and faults
 # during I/O. LONG=1 runs every test on every kind of device, with more I/O.
+# CYCLES is the number of connects.
 #
 # needs: CONFIG_NVME_TARGET
-# sanitizers: no, the stress test has NVMe I/O there
 # timeout: 600
 
 # shellcheck source=selftests/lib.sh
@@ -14,7 +14,7 @@
 . "$SELFTESTS/lib/nvme.sh"
 
 M=nvmet_rdma_rs
-port='' controller='' disks=() from=''
+port='' controller='' disks=() from='' fio=''
 
 # target [PARAMETER...]: loads the transport until the test ends, when it must hold nothing.
 target() {
@@ -27,9 +27,9 @@ target() {
 	defer wait_until target_is_idle
 }
 
-# on KIND: see lib/siw.sh. The sanitizer kernel has no latency to add.
+# on KIND: see lib/siw.sh.
 on() {
-	[ "$1" != siw ] || slow_kernel || add_latency
+	[ "$1" != siw ] || add_latency
 }
 
 # verify DISK SIZE:DEPTH...: fio writes, reads and compares with each.
@@ -45,6 +45,21 @@ verify() {
 		--verify=pattern --verify_fatal=1 --verify_state_save=0 "${jobs[@]}" || fail "$(grep err= /tmp/fio)"
 }
 
+# start_fio DISK: writes and verifies, in sizes from 512 bytes to 256 KiB, until stop_fio.
+start_fio() {
+	OUTPUT=/tmp/fio start fio --name=faults --thread --filename="/dev/$1" --direct=1 --ioengine=libaio \
+		--rw=randwrite --bsrange=512-256k --iodepth=16 --size=4M --loops=1000000 --verify=crc32c \
+		--verify_fatal=1 --verify_state_save=0 --trigger-file=/tmp/fio.stop
+	fio=$started
+	defer detach "$controller"
+}
+
+stop_fio() {
+	: >/tmp/fio.stop
+	succeeds "$fio" || fail "$(</tmp/fio)"
+	expect_match "$(</tmp/fio)" 'err= 0.*read: IOPS.*write: IOPS'
+}
+
 # verified KIND [PARAMETER...]
 verified() {
 	on "$1"
@@ -53,7 +68,7 @@ verified() {
 	attach "${IP[$1]}"
 	[ $# = 1 ] || shows srq "\[$M\]" || fail "there is no shared receive queue"
 	verify "${disks[0]}" "${JOBS[@]}"
-	slow_kernel || verify "${disks[1]}" 4096:16 $((1 << 20)):2
+	is_shortest || verify "${disks[1]}" 4096:16 $((1 << 20)):2
 }
 
 # identified FIELD: prints that of `controller`.
@@ -138,13 +153,14 @@ crowd() {
 }
 
 file_system() {
-	local sums
+	local sums type=ext4
 
+	! slow_kernel || type=ext2
 	on "$1"
 	target
 	serve "${IP[$1]}"
 	attach "${IP[$1]}"
-	mkfs.ext4 -qF -E nodiscard "/dev/${disks[0]}" 32M
+	"mkfs.$type" -qF -E nodiscard "/dev/${disks[0]}" 32M
 	mkdir -p /tmp/mounted
 	mount "/dev/${disks[0]}" /tmp/mounted
 	cp -r /src/docs /src/verbs /usr/bin/bash /tmp/mounted
@@ -222,12 +238,14 @@ survives() {
 	serve "${IP[$1]}"
 	attach "${IP[$1]}" keep_alive_tmo="$KEEP_ALIVE"
 	start_writer
+	[ -z "${LONG:-}" ] || start_fio "${disks[1]}"
 	for fault in $2; do
 		echo "# $fault"
 		"$fault" "$1"
 		DEADLINE=90 wait_until state_is live
 		await_writes
 	done
+	[ -z "${LONG:-}" ] || stop_fio
 	stop_writer
 }
 
@@ -300,20 +318,17 @@ bad_loads() {
 	expect_eq "$(modinfo -F alias "$M")" ""
 }
 
-# Whether this is the short form of the sanitizer kernel.
-is_shortest() {
-	[ -z "${LONG:-}" ] && slow_kernel
-}
-
-ROUNDS=1 CYCLES=5 KEEP_ALIVE=2 KINDS=(rxe siw dma) SRQ=(use_srq=1 srq_size=256)
+ROUNDS=1 KEEP_ALIVE=2 KINDS=(rxe siw dma) SRQ=(use_srq=1 srq_size=256)
 JOBS=(512:1 4096:128 12288:64 131072:8 $((4 << 20)):1)
 ! slow_kernel || KEEP_ALIVE=5
 if [ -n "${LONG:-}" ]; then
-	ROUNDS=2 CYCLES=200
+	: "${CYCLES:=200}"
+	ROUNDS=2
 	JOBS=({512,4096,12288,131072}:{1,16} {512,4096,65536}:128 $((1 << 20)):4 $((4 << 20)):{1,2})
 elif is_shortest; then
 	KINDS=(dma) JOBS=(4096:16 8192:40 262144:1)
 fi
+: "${CYCLES:=5}"
 
 add_cores
 add_fabric "${KINDS[@]}"
@@ -335,8 +350,7 @@ fi
 for kind in "${KINDS[@]}"; do
 	faults="reset port_removed controller_deleted device_removed"
 	[ "$kind" != dma ] || faults+=" adapter_killed"
-	# The sanitizer kernel has no netem to lose packets with, and no ext4.
-	slow_kernel || faults+=" link_down"
+	is_shortest || faults+=" link_down"
 
 	t "$kind: fio verifies its data" verified "$kind"
 	is_shortest || t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
@@ -345,7 +359,7 @@ for kind in "${KINDS[@]}"; do
 	fi
 	if [[ -n ${LONG:-} || $kind == dma ]]; then
 		t "$kind: with shared receive queues, none is lost to: $faults" survives "$kind" "$faults" "${SRQ[@]}"
-		slow_kernel || t "$kind: a file system survives a reconnect" file_system "$kind"
+		is_shortest || t "$kind: a file system survives a reconnect" file_system "$kind"
 		is_shortest || t "$kind: $CYCLES connects leave nothing behind" cycles "$kind"
 	fi
 done

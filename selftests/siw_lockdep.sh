@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # needs: debug
 #
-# The sanitizer kernel's siw does not switch lockdep off: see mend_siw in scripts/lib/kernel.sh.
+# The sanitizer kernel's siw does not switch lockdep off: see change_drivers in scripts/lib/kernel.sh.
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"

@@ -92,40 +92,47 @@ install_kernel() {
 	done <"$2/modules.order"
 }
 
+# change_drivers NAME: has the build see the sanitizer kernel's own siw and rxe.
+#
 # siw read-locks a socket's sk_callback_lock with softirqs on. When any TCP listener then
 # closes with a peer still waiting, lockdep reports an inversion and checks nothing more.
-# So the sanitizer kernel gets a siw that turns softirqs off there.
-mend_siw() {
-	local dir=$CACHE/$1 siw=drivers/infiniband/sw/siw
+# So it turns softirqs off there.
+#
+# Each slot of a GID table has three files in sysfs. Those of rxe's 1,024 take seconds to
+# add and remove under the sanitizers, so it has just enough to pass slot 255.
+change_drivers() {
+	local copy=$CACHE/$1/sw drivers=$DEBIAN/source/drivers/infiniband/sw
 
-	cp -r "$CACHE/$DEBIAN/source/$siw" "$dir/"
-	sed -i -E 's/(read_(un)?lock)(\(&sk->sk_callback_lock\))/\1_bh\3/' "$dir"/siw/*.c
-	in_root make -C "/cache/$1/obj" LLVM=1 -j"$(nproc)" M="/cache/$1/siw"
-	cp "$dir/siw/siw.ko" "$dir/modules/kernel/$siw/"
+	cp -r "$CACHE/$drivers" "$copy"
+	sed -i -E 's/(read_(un)?lock)(\(&sk->sk_callback_lock\))/\1_bh\3/' "$copy"/siw/*.c
+	sed -i -E 's/(RXE_PORT_GID_TBL_LEN\s+= )1024/\1272/' "$copy/rxe/rxe_param.h"
+	ROOT_BINDS+=(--ro-bind "$copy" "/cache/$drivers")
 }
 
-# Prints Kbuild's KASAN_SANITIZE, which leaves out the directories that only run the guest.
-# Checking their accesses slows every process; frees are checked everywhere.
+# Prints Kbuild's KASAN_SANITIZE, which leaves out the code that only runs the guest.
+# Checking its accesses slows every process; frees are checked everywhere.
 # It goes in the environment, so that the kernel's own Makefiles override it.
 kasan_sanitize() {
-	local plain=(arch fs mm crypto security kernel/{bpf,events,trace} net/{9p,unix}
-		     drivers/{acpi,pci,pnp,tty,virtio})
-	local checked=(fs/{configfs,debugfs,kernfs,sysfs})
+	local plain=(arch/ fs/ mm/ crypto/ security/ ipc/ kernel/{bpf,events,module,trace}/ net/{9p,unix}/
+		     drivers/{acpi,pci,pnp,tty,virtio}/ kernel/{extable,stacktrace} lib/{debugobjects,maple_tree}
+		     kernel/sched/{build_policy,core,fair} kernel/rcu/update)
+	local checked=(fs/{configfs,debugfs,kernfs,sysfs}/)
 
-	echo "\$(if \$(filter ${plain[*]/%//%},\$(filter-out ${checked[*]/%//%},\$(obj)/)),n)"
+	echo "\$(if \$(filter ${plain[*]/%/%},\$(filter-out ${checked[*]/%/%},\$@)),n)"
 }
 
+# Warnings are off: looking for them in the headers takes a tenth of the time.
 make_debug() {
 	local dir=$CACHE/$1 lost
 	local make=(in_root env KASAN_SANITIZE="$(kasan_sanitize)"
 		    make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" LLVM=1 -j"$(nproc)")
 
+	change_drivers "$1"
 	"${make[@]}" KCONFIG_ALLCONFIG=/src/scripts/debug.config allnoconfig
 	lost=$(grep '^CONFIG_' "$TOP/scripts/debug.config" | grep -vxFf "$dir/obj/.config") &&
 		die "the kernel did not take these options:" "$lost"
-	"${make[@]}" bzImage modules
+	"${make[@]}" KCFLAGS=-Wno-everything bzImage modules
 	install_kernel "$1" "$dir/obj"
-	mend_siw "$1"
 }
 
 make_own() {
@@ -174,10 +181,10 @@ need_kernel() {
 		;;
 	debug)
 		need_debian
-		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug kasan_sanitize mend_siw
+		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug kasan_sanitize change_drivers
 			 grep CONFIG_ "$TOP/scripts/debug.config" | sort)
 		KERNEL_DIR=debug-$(digest <<<"$inputs")
-		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (15 to 25 minutes on 2 cores)" make_debug
+		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 15 minutes on 2 cores)" make_debug
 		;;
 	*)
 		bind_own

@@ -16,6 +16,11 @@ NQN=nqn.2014-08.org.example
 HOST_NQN=$NQN:host
 HOST_ID=0b2b1a52-0000-4000-8000-000000000001
 
+# Whether this is the short form of the sanitizer kernel.
+is_shortest() {
+	[ -z "${LONG:-}" ] && slow_kernel
+}
+
 # Sets `from` to the host's address beside the target's ADDRESS.
 host_address() {
 	from=${1%1}2

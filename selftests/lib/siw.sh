@@ -50,7 +50,7 @@ ahead() (
 )
 
 # For a server in the kernel: until the test ends, local packets take as long as
-# on a network. The sanitizer kernel has no netem.
+# on a network.
 add_latency() {
 	tc qdisc add dev lo root netem delay 10ms
 	defer tc qdisc delete dev lo root
