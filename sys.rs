@@ -23,7 +23,21 @@ pub use name::Name;
 pub use param::AddressParam;
 pub(crate) use wait::explain;
 
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        AtomicType, //
+    },
+};
+
+/// A relaxed load for the data path, as `READ_ONCE`. `Atomic::load` is a call into C.
+#[inline(always)]
+pub(crate) fn read_once<T: AtomicType>(atomic: &Atomic<T>) -> T {
+    // SAFETY: The pointer is valid and aligned. In the kernel's memory model a volatile read of
+    // such a type is atomic.
+    unsafe { atomic.as_ptr().read_volatile() }
+}
 
 /// Makes the name and key of a lock class, for a lock that generic code initialises.
 ///

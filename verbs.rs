@@ -13,6 +13,7 @@
 //! | `sg_list` of a request | [`SendSegments`], [`RecvSegments`] |
 //! | `struct scatterlist`, `sgl_alloc` | [`SgList`], [`SgTable`], [`Pages`] |
 //! | `rdma_rw_ctx_*` | [`Qp::post_read`], [`Qp::post_write`], [`Qp::post_write_and_send`] |
+//! | `IB_WR_RDMA_READ` and `IB_WR_RDMA_WRITE` of an `sg_list` | [`Qp::post_read_into`], [`SendRequest::write_to`], [`SendRequest::after_write`] |
 //! | `ib_mr_pool_*`, `IB_WR_REG_MR` | [`MrPool`], [`MrPool::expose`] |
 //! | `IB_WR_LOCAL_INV`, `IB_WR_SEND_WITH_INV` | [`Exposure::invalidate`], [`SendRequest::invalidate`] |
 //! | `ib_cq_pool_get`, `ib_create_srq` | [`CqPool`], [`Srq`] |

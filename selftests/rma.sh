@@ -202,6 +202,9 @@ done <<-EOF
 	room          a full send queue says so, and tells of room
 	depth_zero    a read on a connection of depth 0 fails at once
 	bad_transfers a bad transfer is refused with its buffer
+	after_write   a send follows a write of its first segments
+	pair_room     such a pair takes two of the depth, and a bad one is refused
+	read_into     a read fills segments, except on iWARP
 	local         an invalidation or a drop gives the buffer back, and the key changes
 	remote        a send that invalidates is matched to its exposure
 	outlives      an exposure outlives its queue pair
@@ -225,6 +228,7 @@ for kind in rxe siw dma; do
 done
 t "dma: inline bytes are mapped for a driver that has no inline sends" despite ignores_inline inline
 t "dma: a chain that is taken by half closes its queue pair, and comes back" despite breaks_chains broken_chain
+t "dma: so does a write whose send is refused" despite breaks_chains broken_pair
 t "dma: a pool recovers when the device has regions again" out_of_regions
 t "six consumers work at once" crowd
 t "dead firmware: every kind of request comes back" closed_dead detached

@@ -2,6 +2,7 @@
 
 //! Counts the users of an object, so that its teardown can shut them out and wait for them.
 
+use super::read_once;
 use core::mem;
 use kernel::{
     prelude::*,
@@ -9,8 +10,7 @@ use kernel::{
         atomic::{
             Acquire,
             Atomic,
-            Full,
-            Relaxed, //
+            Full, //
         },
         Completion,
     },
@@ -38,9 +38,9 @@ impl Gate {
     }
 
     /// Applies `change` to the state of an open gate.
-    #[inline]
+    #[inline(always)]
     fn update(&self, change: impl Fn(u32) -> u32) -> Result<GateGuard<'_>> {
-        let mut old = self.state.load(Relaxed);
+        let mut old = read_once(&self.state);
         while old & CLOSED == 0 {
             match self.state.cmpxchg(old, change(old), Acquire) {
                 Ok(_) => return Ok(GateGuard(self)),
@@ -51,7 +51,7 @@ impl Gate {
     }
 
     /// Returns a guard, or `ESHUTDOWN` once the gate is closed. Any context.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&self) -> Result<GateGuard<'_>> {
         self.update(|state| state + 1)
     }

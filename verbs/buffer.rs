@@ -70,7 +70,7 @@ impl SendBuffer for DmaBuffer {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
         segments.push_mapped(self, 0..self.len())
     }
@@ -81,7 +81,7 @@ impl RecvBuffer for DmaBuffer {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
         segments.push_mapped(self)
     }
@@ -128,6 +128,7 @@ pub(super) struct SendOptions {
     pub(super) immediate: Option<u32>,
     pub(super) invalidate: Option<u32>,
     pub(super) write_to: Option<RemoteBuffer>,
+    pub(super) after_write: Option<RemoteBuffer>,
     pub(super) solicited: bool,
     pub(super) inline: bool,
     pub(super) unsignalled: bool,
@@ -189,6 +190,20 @@ impl<B: SendBuffer> SendRequest<B> {
     /// with `EINVAL` for a datagram. [`Qp::post_write`](super::Qp::post_write) takes more pages.
     pub fn write_to(mut self, remote: RemoteBuffer) -> Self {
         self.options.write_to = Some(remote);
+        self
+    }
+
+    /// Fills `remote` with the first bytes, and sends the rest. That is an `IB_WR_RDMA_WRITE` and a
+    /// send in one call of the driver, with one completion at most.
+    ///
+    /// The peer has those bytes when it gets the message. The pair takes two of the send depth, and
+    /// is never inline. [`Qp::post_write_and_send`](super::Qp::post_write_and_send) takes more pages.
+    ///
+    /// The post fails with `EINVAL` unless a segment ends with the length of `remote`, below a send
+    /// depth of 3, for a datagram and with [`Self::write_to`]. If the driver takes only the write,
+    /// it succeeds and closes the queue pair.
+    pub fn after_write(mut self, remote: RemoteBuffer) -> Self {
+        self.options.after_write = Some(remote);
         self
     }
 

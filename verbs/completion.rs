@@ -132,6 +132,12 @@ impl Completion {
         datagram: None,
     };
 
+    /// The outcome of a request that succeeded, unless that is a receive.
+    pub(super) const SUCCESS: Self = Self {
+        status: Status::Success,
+        ..Self::FLUSHED
+    };
+
     /// Returns an outcome of which only `status` is known.
     pub(super) fn of(status: Status) -> Self {
         Self {
@@ -140,39 +146,46 @@ impl Completion {
         }
     }
 
-    /// Reads those fields of `wc` that are defined for its kind of request.
-    pub(super) fn from_raw(wc: &bindings::ib_wc, is_recv: bool, is_datagram: bool) -> Self {
-        let status = Status::from_raw(wc.status);
-        let mut this = Self::of(status);
-        if status != Status::Success {
-            this.vendor_error = wc.vendor_err;
-        } else if is_recv {
-            // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
-            // Drivers do not agree on the opcode of anything else.
-            if wc.opcode == bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM {
-                this.written = Some(wc.byte_len);
-            } else {
-                this.byte_len = wc.byte_len;
-            }
-            if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
-                // SAFETY: The flag names the active member.
-                this.immediate = Some(u32::from_be(unsafe { wc.ex.imm_data }));
-            } else if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE != 0 {
-                // SAFETY: The flag names the active member.
-                this.invalidated = Some(unsafe { wc.ex.invalidate_rkey });
-            }
-            this.datagram = is_datagram.then(|| (wc.src_qp, Origin::from_raw(wc)));
+    /// Reads the outcome of any request that failed.
+    #[cold]
+    pub(super) fn of_failure(wc: &bindings::ib_wc) -> Self {
+        Self {
+            vendor_error: wc.vendor_err,
+            ..Self::of(Status::from_raw(wc.status))
         }
-        this
+    }
+
+    /// Reads the outcome of a receive into a [`Self::SUCCESS`].
+    #[inline(always)]
+    pub(super) fn read_receive(&mut self, wc: &bindings::ib_wc, is_datagram: bool) {
+        if wc.status != bindings::ib_wc_status_IB_WC_SUCCESS {
+            *self = Self::of_failure(wc);
+            return;
+        }
+        // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
+        // Drivers do not agree on the opcode of anything else.
+        if wc.opcode == bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM {
+            self.written = Some(wc.byte_len);
+        } else {
+            self.byte_len = wc.byte_len;
+        }
+        if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
+            // SAFETY: The flag names the active member.
+            self.immediate = Some(u32::from_be(unsafe { wc.ex.imm_data }));
+        } else if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE != 0 {
+            // SAFETY: The flag names the active member.
+            self.invalidated = Some(unsafe { wc.ex.invalidate_rkey });
+        }
+        if is_datagram {
+            self.datagram = Some((wc.src_qp, Origin::from_raw(wc)));
+        }
     }
 
     /// Limits the length to that of the buffer. On a driver that reports an RDMA write with an
     /// immediate as a send, the length is the write's.
-    pub(super) fn within(self, len: u32) -> Self {
-        Self {
-            byte_len: self.byte_len.min(len),
-            ..self
-        }
+    #[inline]
+    pub(super) fn limit(&mut self, len: u32) {
+        self.byte_len = self.byte_len.min(len);
     }
 
     /// Returns `status`.
@@ -181,8 +194,9 @@ impl Completion {
     }
 
     /// Returns whether the status is [`Status::Success`].
+    #[inline]
     pub fn is_ok(&self) -> bool {
-        self.status == Status::Success
+        matches!(self.status, Status::Success)
     }
 
     /// Returns the device's own code for a failure, `vendor_err`.

@@ -35,8 +35,8 @@ const BOTH: bindings::dma_data_direction = bindings::dma_data_direction::DMA_BID
 
 /// Bytes that stay mapped for one device, as with `ib_dma_map_single`.
 ///
-/// It can be sent and received into, whole or as a segment, and a post then only syncs it. Like a
-/// [`DeviceRef`] it delays the removal of its device. Everything works in any context.
+/// It can be sent and received into, whole or as a segment, and a post then at most syncs it. Like
+/// a [`DeviceRef`] it delays the removal of its device. Everything works in any context.
 ///
 /// # Invariants
 ///
@@ -45,6 +45,7 @@ const BOTH: bindings::dma_data_direction = bindings::dma_data_direction::DMA_BID
 pub struct DmaBuffer {
     bytes: *mut [u8],
     address: u64,
+    needs_sync: bool,
     _memory: Memory,
     device: DeviceRef,
 }
@@ -102,9 +103,17 @@ impl DmaBuffer {
         Ok(Self {
             bytes,
             address,
+            // SAFETY: The device is valid, and this is the address of a mapping on it.
+            needs_sync: unsafe { bindings::ib_dma_need_sync(device.as_ptr(), address) },
             _memory,
             device,
         })
+    }
+
+    /// Returns whether a sync does anything: `dma_need_sync`.
+    #[inline]
+    pub(super) fn needs_sync(&self) -> bool {
+        self.needs_sync
     }
 
     /// Returns the DMA address, or `EINVAL` unless it is one of `device`.

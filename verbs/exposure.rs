@@ -228,9 +228,9 @@ unsafe fn post<Q: Handler>(
         Ok(entered) => entered,
         Err(error) => return Err((error, request)),
     };
-    queues.sends.post(request, |_, slot, _| {
+    queues.sends.post(request, 1, |place| {
         open.check_ready()?;
-        let cqe = open.cqe(Side::Send, Target::Slot(slot))?;
+        let cqe = open.cqe(Side::Send, Target::Slot(place.slot))?;
         // SAFETY: The caller vouches that it is writable.
         report_to(unsafe { &mut *wr }, cqe, true);
         // SAFETY: The caller vouches for the request, and the slot keeps its region.

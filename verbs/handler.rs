@@ -11,6 +11,7 @@ use super::{
     },
     recv_queue::RecvQueue,
     send_queue::{
+        Aids,
         Kind,
         Request,
         SendQueue, //
@@ -56,7 +57,8 @@ pub trait Handler: Send + Sync + Sized + 'static {
     /// This can happen before the connection manager reports the connection as established.
     fn received(&self, qp: &Qp<Self>, buffer: Self::RecvBuffer, completion: &Completion);
 
-    /// Takes back the buffer of [`Qp::post_read`]. By default [`Self::sent`] does.
+    /// Takes back the buffer of [`Qp::post_read`] or [`Qp::post_read_into`]. By default
+    /// [`Self::sent`] does.
     fn read_done(&self, qp: &Qp<Self>, buffer: Self::SendBuffer, completion: &Completion) {
         self.sent(qp, buffer, completion);
     }
@@ -100,12 +102,23 @@ impl<H: Handler> Queues<H> {
         )
     }
 
-    fn give_back(&self, qp: &Qp<H>, request: Request<H::SendBuffer>, completion: &Completion) {
-        let lent = match request {
-            Request::Buffer(lent) => lent,
+    #[inline(always)]
+    fn give_back(
+        &self,
+        qp: &Qp<H>,
+        request: Request<H::SendBuffer>,
+        aids: &mut Aids,
+        completion: &Completion,
+    ) {
+        if let Some(transfer) = aids.transfer.take() {
+            self.sends.reclaim(transfer);
+        }
+        aids.mappings = None;
+        aids.ah = None;
+        let (kind, buffer) = match request {
+            Request::Buffer(kind, buffer) => (kind, buffer),
             Request::Region(request) => return request.finish(completion.is_ok()),
         };
-        let (kind, buffer) = (lent.kind, self.sends.reclaim(lent));
         match kind {
             Kind::Send => self.handler.sent(qp, buffer, completion),
             Kind::Read => self.handler.read_done(qp, buffer, completion),
@@ -119,14 +132,20 @@ impl<H: Handler> Requests for Queues<H> {
         // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `inner`.
         let qp = unsafe { Qp::from_inner(inner) };
         let close = || inner.as_arc_borrow().close();
-        // SAFETY: The caller vouches for the completion.
-        while let Some(ended) = unsafe { self.sends.take_ended(slot, completion, close) } {
-            self.give_back(qp, ended.request, &ended.completion);
-            if ended.is_last {
+        let aids = &mut Aids::default();
+        // SAFETY: The caller vouches for the completion, and `give_back` first empties `aids`.
+        while let Some(ended) = unsafe { self.sends.take_ended(slot, completion, aids, close) } {
+            let (request, is_own) = ended;
+            let outcome = match is_own || completion.is_ok() {
+                true => completion,
+                false => &Completion::FLUSHED,
+            };
+            self.give_back(qp, request, aids, outcome);
+            if is_own {
                 break;
             }
         }
-        if !inner.is_closing() && self.sends.take_wanted() {
+        if self.sends.take_wanted() && !inner.is_closing() {
             self.handler.send_room(qp);
         }
     }
@@ -136,16 +155,17 @@ impl<H: Handler> Requests for Queues<H> {
         qp: &Arc<QpInner>,
         shared: Option<&dyn Any>,
         slot: u32,
-        completion: Completion,
+        completion: &mut Completion,
     ) {
         let queue = shared.map_or(Some(&self.recvs), |shared| shared.downcast_ref());
         // SAFETY: The caller vouches that the device is done with this slot.
-        let taken = queue.and_then(|queue| unsafe { queue.take(slot, completion) });
-        if let Some((buffer, completion)) = taken {
-            let completion = qp.match_invalidation(completion);
+        let taken = queue.and_then(|queue| unsafe { queue.take(Some(slot)) });
+        if let Some((buffer, len)) = taken {
+            completion.limit(len);
+            qp.match_invalidation(completion);
             // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
             let qp = unsafe { Qp::from_inner(qp) };
-            self.handler.received(qp, buffer, &completion);
+            self.handler.received(qp, buffer, completion);
         }
     }
 
@@ -177,22 +197,26 @@ impl<H: Handler> Requests for Queues<H> {
     unsafe fn flush_oldest(&self, qp: &Arc<QpInner>, side: Side) -> bool {
         // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
         let qp = unsafe { Qp::from_inner(qp) };
+        let aids = &mut Aids::default();
         match side {
+            // SAFETY: The caller vouches that the queue pair is destroyed, and `give_back` first
+            // empties `aids`.
+            Side::Send => unsafe { self.sends.take_oldest(aids) }
+                .map(|(it, status)| self.give_back(qp, it, aids, &Completion::of(status))),
             // SAFETY: The caller vouches that the queue pair is destroyed.
-            Side::Send => unsafe { self.sends.take_oldest() }
-                .map(|(request, completion)| self.give_back(qp, request, &completion)),
-            // SAFETY: The caller vouches that the queue pair is destroyed.
-            Side::Recv => unsafe { self.recvs.take_oldest() }
-                .map(|buffer| self.handler.received(qp, buffer, &Completion::FLUSHED)),
+            Side::Recv => unsafe { self.recvs.take(None) }
+                .map(|(buffer, _)| self.handler.received(qp, buffer, &Completion::FLUSHED)),
         }
         .is_some()
     }
 
     fn leak(&self) {
-        // SAFETY: No request is dropped.
-        while let Some((request, _)) = unsafe { self.sends.take_oldest() } {
+        let aids = &mut Aids::default();
+        // SAFETY: Neither is dropped.
+        while let Some((request, _)) = unsafe { self.sends.take_oldest(aids) } {
+            mem::forget(mem::take(aids));
             match request {
-                Request::Buffer(lent) => mem::forget(lent),
+                Request::Buffer(_, buffer) => mem::forget(buffer),
                 Request::Region(request) => request.leak(),
             }
         }

@@ -4,11 +4,21 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use crate::sys::bindings::{
-    self,
-    dma_data_direction as Direction, //
+use crate::{
+    device::Device,
+    sys::bindings::{
+        self,
+        dma_data_direction as Direction, //
+    },
 };
-use kernel::prelude::*;
+use core::{
+    mem::MaybeUninit,
+    slice, //
+};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*, //
+};
 
 /// The most segments of one send or receive.
 const MAX_SEGMENTS: usize = 8;
@@ -18,7 +28,8 @@ pub(super) fn is_linear(bytes: *const [u8]) -> bool {
     let start = bytes.cast::<c_void>();
     // SAFETY: The helper only looks at the address.
     let linear = |at: *const c_void| unsafe { bindings::is_linear_addr(at) };
-    linear(start) && linear(start.wrapping_byte_add(bytes.len().wrapping_sub(1)))
+    let last = start.wrapping_byte_add(bytes.len().wrapping_sub(1));
+    linear(start) && (start.addr() / PAGE_SIZE == last.addr() / PAGE_SIZE || linear(last))
 }
 
 /// Returns the DMA address of `bytes`, as `ib_dma_map_single` does.
@@ -45,51 +56,52 @@ pub(super) unsafe fn map(
 }
 
 /// What gives a segment back to the CPU.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Undo {
-    #[default]
     Nothing,
     Unmap,
     /// It is part of a mapping in both directions, which stays.
     Sync,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Segment {
-    address: u64,
-    len: u32,
-    undo: Undo,
-}
-
-/// The segments of one send or receive, while the device has them.
+/// The segments of one request, while the device has them. None is empty: to some devices that
+/// means 2 GiB.
+///
+/// It is dear to move, so it stays on the poster's stack unless it has something to undo.
 ///
 /// # Invariants
 ///
-/// `device` outlives this value. Each of the first `count` segments is mapped on it as its `undo`
-/// says, which for [`Undo::Unmap`] is in `direction`.
+/// `device` outlives this value. The first `count` of `list` are initialised. Each is mapped on the
+/// device as its `undo` says, which for [`Undo::Unmap`] is in `direction`.
 pub(super) struct Mappings {
     device: *mut bindings::ib_device,
     direction: Direction,
-    count: usize,
+    lkey: u32,
+    count: u32,
     len: u32,
-    segments: [Segment; MAX_SEGMENTS],
+    undo: [Undo; MAX_SEGMENTS],
+    list: [MaybeUninit<bindings::ib_sge>; MAX_SEGMENTS],
 }
 
 // SAFETY: Any task may unmap.
 unsafe impl Send for Mappings {}
 
 impl Mappings {
+    const NO_UNDO: [Undo; MAX_SEGMENTS] = [Undo::Nothing; MAX_SEGMENTS];
+
     /// # Safety
     ///
-    /// `device` outlives the result.
+    /// `device` outlives the result, and what [`Self::keep`] makes of it.
     #[inline]
-    pub(super) unsafe fn new(device: *mut bindings::ib_device, direction: Direction) -> Self {
+    pub(super) unsafe fn new(device: &Device, lkey: u32, direction: Direction) -> Self {
         Self {
-            device,
+            device: device.as_ptr(),
             direction,
+            lkey,
             count: 0,
             len: 0,
-            segments: Default::default(),
+            undo: Self::NO_UNDO,
+            list: [MaybeUninit::uninit(); MAX_SEGMENTS],
         }
     }
 
@@ -100,19 +112,22 @@ impl Mappings {
     /// # Safety
     ///
     /// `locate` returns the address of a mapping that meets the type invariants and outlives `self`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn push(
         &mut self,
         len: usize,
-        most: usize,
+        most: u32,
         locate: impl FnOnce(*mut bindings::ib_device, Direction) -> Result<(u64, Undo)>,
     ) -> Result {
-        let place = self.segments.get_mut(self.count);
-        let place = place.filter(|_| self.count < most).ok_or(E2BIG)?;
+        let at = self.count as usize;
+        if at >= MAX_SEGMENTS || self.count >= most {
+            return Err(E2BIG);
+        }
         let total = i32::try_from(len.saturating_add(self.len as usize)).map_err(|_| EMSGSIZE)?;
-        let (address, undo) = locate(self.device, self.direction)?;
-        let len = len as u32;
-        *place = Segment { address, len, undo };
+        let (addr, undo) = locate(self.device, self.direction)?;
+        let (length, lkey) = (len as u32, self.lkey);
+        self.list[at].write(bindings::ib_sge { addr, length, lkey });
+        self.undo[at] = undo;
         self.count += 1;
         self.len = total as u32;
         Ok(())
@@ -125,31 +140,41 @@ impl Mappings {
     }
 
     #[inline]
-    fn used(&self) -> impl Iterator<Item = &Segment> {
-        self.segments.iter().take(self.count)
+    pub(super) fn sges(&self) -> &[bindings::ib_sge] {
+        // SAFETY: By the type invariants that many are initialised.
+        unsafe { slice::from_raw_parts(self.list.as_ptr().cast(), self.count as usize) }
     }
 
+    /// Returns the segments of the first `len` bytes and the others, or `EINVAL` unless one ends there.
     #[inline]
-    pub(super) fn sges(&self, lkey: u32) -> Sges {
-        let mut sges = Sges {
-            list: Default::default(),
-            count: self.count as c_int,
-        };
-        for (sge, segment) in sges.list.iter_mut().zip(self.used()) {
-            *sge = bindings::ib_sge {
-                addr: segment.address,
-                length: segment.len,
-                lkey,
-            };
-        }
-        sges
+    pub(super) fn split(&self, len: u32) -> Result<(&[bindings::ib_sge], &[bindings::ib_sge])> {
+        let mut end = 0;
+        let last = self.sges().iter().position(|sge| {
+            end += sge.length;
+            end == len
+        });
+        Ok(self.sges().split_at(last.ok_or(EINVAL)? + 1))
     }
-}
 
-impl Drop for Mappings {
-    fn drop(&mut self) {
-        for &Segment { address, len, undo } in self.used() {
-            let (device, len) = (self.device, len as usize);
+    #[inline(always)]
+    fn needs_undo(&self) -> bool {
+        u64::from_ne_bytes(self.undo.map(|undo| undo as u8)) != 0
+    }
+
+    /// Leaves in `place` what there is to undo, if anything.
+    #[inline(always)]
+    pub(super) fn keep(&mut self, place: &mut Option<Self>) {
+        if self.needs_undo() {
+            // INVARIANT: Only the copy undoes them.
+            *place = Some(Self { ..*self });
+            self.undo = Self::NO_UNDO;
+        }
+    }
+
+    #[inline(never)]
+    fn undo(&mut self) {
+        for (sge, undo) in self.sges().iter().zip(self.undo) {
+            let (device, address, len) = (self.device, sge.addr, sge.length as usize);
             match undo {
                 Undo::Nothing => {}
                 // SAFETY: By the type invariants this is a mapping of that length and direction.
@@ -163,10 +188,13 @@ impl Drop for Mappings {
     }
 }
 
-/// The scatter-gather entries of a request. None is empty: to some devices that means 2 GiB.
-pub(super) struct Sges {
-    pub(super) list: [bindings::ib_sge; MAX_SEGMENTS],
-    pub(super) count: c_int,
+impl Drop for Mappings {
+    #[inline]
+    fn drop(&mut self) {
+        if self.needs_undo() {
+            self.undo();
+        }
+    }
 }
 
 /// A scatter list while the device has it.

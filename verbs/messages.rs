@@ -6,7 +6,14 @@
 
 use super::{
     buffer::SendOptions,
-    mapping::Whereabouts,
+    mapping::{
+        Mappings,
+        Whereabouts, //
+    },
+    post::{
+        rdma,
+        report_to, //
+    },
     qp_inner::{
         Open,
         Side,
@@ -14,12 +21,19 @@ use super::{
     },
     send_queue::{
         Kind,
-        Lent,
+        Place,
         Proof, //
     },
     *, //
 };
-use crate::sys::wait::millis;
+use crate::sys::{
+    bindings::{
+        self,
+        dma_data_direction as Direction, //
+    },
+    handle::Close,
+    wait::millis,
+};
 use kernel::{
     prelude::*,
     task::might_sleep,
@@ -29,17 +43,87 @@ use kernel::{
 impl Open<'_> {
     /// # Safety
     ///
-    /// Only bytes of the value at `owner` are borrowed for `'a`. Nothing uses or drops that value
-    /// until the mappings have dropped, which is before the queue pair is released.
+    /// The result, and what is kept of it, drops before the queue pair is released.
+    #[inline]
+    pub(super) unsafe fn mappings(&self, direction: Direction) -> Mappings {
+        // SAFETY: The queue pair keeps the device.
+        unsafe { Mappings::new(self.device, self.lkey(), direction) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`SendSegments::new`].
     #[inline]
     pub(super) unsafe fn segments<'a>(
         &self,
+        mappings: &'a mut Mappings,
         owner: Whereabouts,
         options: &SendOptions,
     ) -> SendSegments<'a> {
         let (most, window) = (self.qp.shape.send_sges, options.range.clone());
-        // SAFETY: The caller vouches for the borrows, and the queue pair keeps the device.
-        unsafe { SendSegments::new(self.device, owner, most, window, self.is_inline(options)) }
+        // SAFETY: The caller vouches for that.
+        unsafe { SendSegments::new(mappings, owner, most, window, self.is_inline(options)) }
+    }
+
+    /// Posts `mappings` as `options` say, and calls `close` if the driver takes only the write.
+    ///
+    /// # Safety
+    ///
+    /// They are of this queue pair. On success, `place` keeps their bytes and the address handle.
+    #[inline(always)]
+    unsafe fn post_message(
+        &self,
+        options: &SendOptions,
+        mappings: &Mappings,
+        place: &Place<'_>,
+        close: impl FnOnce(),
+    ) -> Result<Proof> {
+        let written = options.after_write.map_or(0, |remote| remote.len);
+        let mut message = self.message(options, mappings.len().saturating_sub(written))?;
+        self.check_ready()?;
+        let signals_all = self.qp.shape.signals_all;
+        let (signalled, proof) = match options.unsignalled && place.may_be_unsignalled {
+            true if !signals_all => (false, Proof::Successor),
+            _ => (true, Proof::Completion),
+        };
+        let cqe = self.cqe(Side::Send, Target::Slot(place.slot))?;
+        let mut write;
+        let first = match &options.after_write {
+            None => message.finish(mappings.sges(), cqe, signalled),
+            Some(remote) => {
+                let (data, rest) = mappings.split(remote.len)?;
+                write = rdma(bindings::ib_wr_opcode_IB_WR_RDMA_WRITE, data, remote);
+                report_to(
+                    &mut write.wr,
+                    self.cqe(Side::Send, Target::Link)?,
+                    signals_all,
+                );
+                write.wr.next = message.finish(rest, cqe, signalled);
+                (&raw mut write).cast()
+            }
+        };
+        // SAFETY: The requests were checked for this queue pair, and the caller vouches for the rest.
+        match unsafe { self.post_chain(first) } {
+            Ok(()) => Ok(proof),
+            Err(refusal) if refusal.is_partial && options.after_write.is_some() => {
+                close();
+                Ok(Proof::Successor)
+            }
+            Err(refusal) => Err(refusal.error),
+        }
+    }
+
+    /// Returns how much of the send depth a request takes.
+    #[inline]
+    fn weigh(&self, options: &SendOptions) -> Result<u8> {
+        if options.after_write.is_none() {
+            return Ok(1);
+        }
+        // Unsignalled sends can take half the depth until another request follows.
+        let fits = self.qp.qp_type == QpType::Rc && self.qp.shape.send_depth >= 3;
+        (fits && options.write_to.is_none())
+            .then_some(2)
+            .ok_or(EINVAL)
     }
 }
 
@@ -56,7 +140,7 @@ impl<H: Handler> Qp<H> {
             Err(error) => return PostError::of(error, buffer),
         };
         // SAFETY: The entries are mapped for this device, and the queue keeps them in that slot.
-        let post = |slot, sges| unsafe { open.post_recv(slot, sges) };
+        let post = |slot, sges: &_| unsafe { open.post_recv(slot, sges) };
         // SAFETY: The queue pair keeps its device until its queues are empty.
         unsafe { queues.recvs.post(open.device, open.lkey(), buffer, post) }
     }
@@ -67,49 +151,41 @@ impl<H: Handler> Qp<H> {
     /// Fails with `EINVAL` if the range is not within the buffer, if a datagram has no address
     /// handle of this protection domain or if a connected send has one, and otherwise as
     /// [`Self::post_recv`] does. Drivers refuse sends before [`QpState::Rts`].
+    #[inline]
     pub fn post_send(
         &self,
         request: impl Into<SendRequest<H::SendBuffer>>,
     ) -> Result<(), PostError<H::SendBuffer>> {
-        let SendRequest { buffer, options } = request.into();
+        let SendRequest {
+            buffer,
+            mut options,
+        } = request.into();
         let (open, queues) = match self.enter() {
             Ok(entered) => entered,
             Err(error) => return PostError::of(error, buffer),
         };
-        let mapped = (|| {
-            // SAFETY: Only `buffer` is lent to the segments. After a failure they drop here, and
-            // otherwise a `Lent` keeps it untouched until the mappings have dropped.
-            let mut segments = unsafe { open.segments(Whereabouts::of(&buffer), &options) };
-            buffer.send_segments(&mut segments)?;
-            let mappings = segments.finish()?;
-            Ok((open.message(&options, mappings.len())?, mappings))
-        })();
-        let (mut message, mappings) = match mapped {
-            Ok(mapped) => mapped,
+        // SAFETY: They drop here, and what is kept of them when the queue is emptied.
+        let mut mappings = unsafe { open.mappings(Direction::DMA_TO_DEVICE) };
+        // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop here, and
+        // otherwise a slot keeps it untouched until what is kept of them has dropped.
+        let mut segments =
+            unsafe { open.segments(&mut mappings, Whereabouts::of(&buffer), &options) };
+        let listed = buffer.send_segments(&mut segments);
+        let weight = match listed.and(segments.finish()).and(open.weigh(&options)) {
+            Ok(weight) => weight,
             Err(error) => return PostError::of(error, buffer),
         };
-        let mut sges = mappings.sges(open.lkey());
-        let lent = Lent {
-            kind: Kind::Send,
-            transfer: None,
-            _message: Some(mappings),
-            _ah: options.destination.map(|to| to.ah),
-            buffer,
-        };
-        let unsignalled = options.unsignalled && !open.qp.shape.signals_all;
-        let posted = queues.sends.post(lent, |_, slot, may_be_unsignalled| {
-            open.check_ready()?;
-            let signalled = !(unsignalled && may_be_unsignalled);
-            let cqe = open.cqe(Side::Send, Target::Slot(slot))?;
-            // SAFETY: The request was checked for this queue pair, and the slot keeps its bytes and
-            // its address handle.
-            unsafe { open.post_chain(message.finish(&mut sges, cqe, signalled)) }?;
-            Ok(match signalled {
-                true => Proof::Completion,
-                false => Proof::Successor,
-            })
+        let close = || self.inner.as_arc_borrow().close();
+        let posted = queues.sends.post((Kind::Send, buffer), weight, |place| {
+            // SAFETY: They were made for this queue pair, and the place gets all that they name.
+            let proof = unsafe { open.post_message(&options, &mappings, &place, close) }?;
+            mappings.keep(&mut place.aids.mappings);
+            if let Some(to) = options.destination.take() {
+                place.aids.ah = Some(to.ah);
+            }
+            Ok(proof)
         });
-        posted.or_else(|(error, lent)| PostError::of(error, queues.sends.reclaim(lent)))
+        posted.or_else(|(error, (_, buffer))| PostError::of(error, buffer))
     }
 
     /// Returns what the send queue can take now. Other tasks may post meanwhile.
@@ -129,7 +205,7 @@ impl<H: Handler> Qp<H> {
         might_sleep();
         let timeout = millis(timeout)?;
         let (open, queues) = self.enter()?;
-        if requests.max(transfers) > queues.sends.occupancy().depth
+        if requests.max(transfers) > open.qp.shape.send_depth
             || transfers > open.qp.shape.transfers.count
         {
             return Err(EINVAL);

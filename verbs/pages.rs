@@ -114,9 +114,7 @@ impl Pages {
     /// Returns `range` as a scatter list.
     pub fn list(&mut self, range: Range<usize>) -> Result<SgList<'_>> {
         self.check(&range)?;
-        // SAFETY: By the type invariants the bytes are initialised. They are borrowed mutably with
-        // `self`, and each page comes once.
-        let chunks = parts(&self.pages, range).map(|part| unsafe { &mut *part });
-        self.table.list(chunks)
+        // SAFETY: By the type invariants the pages are initialised, and have the checked range.
+        unsafe { self.table.list_pages(&mut self.pages, range) }
     }
 }

@@ -8,6 +8,7 @@ use crate::sys::{
         Caller,
         Source, //
     },
+    read_once,
 };
 use kernel::{
     prelude::*,
@@ -57,7 +58,7 @@ impl Poller {
 
     /// Calls `poll`, unless another poll is under way. Any context.
     pub(super) fn try_poll<R>(&self, poll: impl FnOnce() -> R) -> Option<R> {
-        (!self.wanted.load(Relaxed) && self.caller.try_claim()).then(|| {
+        (!read_once(&self.wanted) && self.caller.try_claim()).then(|| {
             let result = poll();
             self.caller.release();
             result

@@ -6,15 +6,18 @@
 
 use super::{
     buffer::SendOptions,
-    mapping::Sges,
     qp_inner::{
         Open,
         Side,
         Target, //
     },
     QpType,
+    RemoteBuffer, //
 };
-use crate::sys::bindings;
+use crate::sys::{
+    bindings,
+    read_once, //
+};
 use core::ptr;
 use kernel::{
     error::to_result,
@@ -26,10 +29,14 @@ const SIGNALLED: c_int = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
 
 /// Returns a receive of `sges` that reports to `cqe`.
 #[inline]
-pub(super) fn receive(sges: &mut Sges, cqe: *mut bindings::ib_cqe) -> bindings::ib_recv_wr {
+pub(super) fn receive(
+    sges: &[bindings::ib_sge],
+    cqe: *mut bindings::ib_cqe,
+) -> bindings::ib_recv_wr {
     let mut wr = bindings::ib_recv_wr {
-        num_sge: sges.count,
-        sg_list: sges.list.as_mut_ptr(),
+        num_sge: sges.len() as c_int,
+        // Drivers only read them.
+        sg_list: sges.as_ptr().cast_mut(),
         ..Default::default()
     };
     wr.__bindgen_anon_1.wr_cqe = cqe;
@@ -49,6 +56,25 @@ pub(super) fn report_to(
     }
 }
 
+/// Returns an RDMA read or write of `sges`, which it points to.
+#[inline]
+pub(super) fn rdma(
+    opcode: bindings::ib_wr_opcode,
+    sges: &[bindings::ib_sge],
+    remote: &RemoteBuffer,
+) -> bindings::ib_rdma_wr {
+    bindings::ib_rdma_wr {
+        wr: bindings::ib_send_wr {
+            opcode,
+            num_sge: sges.len() as c_int,
+            sg_list: sges.as_ptr().cast_mut(),
+            ..Default::default()
+        },
+        remote_addr: remote.address,
+        rkey: remote.key,
+    }
+}
+
 /// The work request of a send, or of an RDMA write of its segments.
 pub(super) enum Message {
     Datagram(bindings::ib_ud_wr),
@@ -57,15 +83,15 @@ pub(super) enum Message {
 
 impl Message {
     /// Returns the request, which points to `sges`, for `cqe`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(
         &mut self,
-        sges: &mut Sges,
+        sges: &[bindings::ib_sge],
         cqe: *mut bindings::ib_cqe,
         signalled: bool,
     ) -> *mut bindings::ib_send_wr {
-        let mut fill = |wr: &mut bindings::ib_send_wr| {
-            (wr.num_sge, wr.sg_list) = (sges.count, sges.list.as_mut_ptr());
+        let fill = |wr: &mut bindings::ib_send_wr| {
+            (wr.num_sge, wr.sg_list) = (sges.len() as c_int, sges.as_ptr().cast_mut());
             report_to(wr, cqe, signalled);
         };
         match self {
@@ -116,12 +142,12 @@ impl Open<'_> {
 
     /// Fails unless a request can be posted. The caller has locked its queue, as the drain does
     /// before it begins.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_ready(&self) -> Result {
         if self.qp.is_closing() {
             return Err(ESHUTDOWN);
         }
-        if !self.qp.started.load(Relaxed) {
+        if !read_once(&self.qp.started) {
             return Err(EINVAL);
         }
         Ok(())
@@ -130,15 +156,20 @@ impl Open<'_> {
     /// A driver may flush a request that it has refused.
     #[inline]
     fn note(&self, status: c_int) -> Result {
+        // `to_result` is a call.
+        if status == 0 {
+            return Ok(());
+        }
         to_result(status).inspect_err(|_| self.qp.untracked.store(true, Relaxed))
     }
 
     /// # Safety
     ///
     /// `sges` are mapped for this device, and on success go into `slot` of the receives.
-    pub(super) unsafe fn post_recv(&self, slot: u32, mut sges: Sges) -> Result {
+    #[inline(always)]
+    pub(super) unsafe fn post_recv(&self, slot: u32, sges: &[bindings::ib_sge]) -> Result {
         self.check_ready()?;
-        let wr = receive(&mut sges, self.cqe(Side::Recv, Target::Slot(slot))?);
+        let wr = receive(sges, self.cqe(Side::Recv, Target::Slot(slot))?);
         // SAFETY: The queue pair is valid by the invariants of `Open`. The driver copies the
         // request, and the slot keeps its bytes until the device is done.
         self.note(unsafe { bindings::ib_post_recv(self.raw, &wr) })
@@ -150,6 +181,7 @@ impl Open<'_> {
     ///
     /// Each request is valid for this queue pair, and reports to one of its `cqes`. Unless none is
     /// taken, a slot keeps all that they name until the device is done.
+    #[inline(always)]
     pub(super) unsafe fn post_chain(
         &self,
         first: *const bindings::ib_send_wr,
@@ -168,11 +200,13 @@ impl Open<'_> {
     pub(super) fn is_inline(&self, options: &SendOptions) -> bool {
         // siw takes an inline send that invalidates, and then finds that it cannot send it.
         options.inline
-            && self.qp.inlines.load(Relaxed)
+            && options.after_write.is_none()
+            && read_once(&self.qp.inlines)
             && !(options.invalidate.is_some() && self.device.is_siw())
     }
 
     /// Checks `options` for a message of `len` bytes. The result names their address handle.
+    #[inline(always)]
     pub(super) fn message(&self, options: &SendOptions, len: u32) -> Result<Message> {
         let opcode = match (options.write_to, options.immediate, options.invalidate) {
             (None, None, None) => bindings::ib_wr_opcode_IB_WR_SEND,

@@ -111,6 +111,7 @@ impl<H: Handler> Qp<H> {
         unsafe { &*ptr::from_ref(inner).cast() }
     }
 
+    #[inline(always)]
     pub(super) fn enter(&self) -> Result<(Open<'_>, &Queues<H>)> {
         let open = self.inner.enter()?;
         // SAFETY: The requests are a `Queues<H>` by the type invariants.

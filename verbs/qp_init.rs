@@ -51,7 +51,10 @@ impl QpType {
 /// What a queue pair can be asked to do. It never changes.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
+    pub(super) send_depth: u32,
     pub(super) send_sges: u32,
+    /// How many segments an RDMA read can have without a region: none on iWARP.
+    pub(super) read_sges: u32,
     pub(super) inline_size: u32,
     pub(super) transfers: Transfers,
     pub(super) needs: Needs,
@@ -201,7 +204,12 @@ impl<'a> QpInit<'a> {
             return Err(EINVAL);
         }
         Ok(Shape {
+            send_depth: self.send_depth,
             send_sges: self.send_sges,
+            read_sges: match qp_type == QpType::Rc && !device.is_iwarp() {
+                true => self.send_sges.min(limits.max_read_sge),
+                false => 0,
+            },
             inline_size: self.inline_size,
             transfers: self.transfers,
             needs,

@@ -28,6 +28,7 @@ use crate::{
             Gate,
             GateGuard, //
         },
+        read_once,
         unload::UnloadHook,
         wait::Bell,
         work::Seat,
@@ -69,7 +70,7 @@ impl Side {
 #[derive(Clone, Copy)]
 pub(super) struct Occupancy {
     pub(super) depth: u32,
-    /// The requests that a completion can end.
+    /// The requests that a completion can end, and the writes before them.
     pub(super) posted: u32,
     /// Those that only the destruction ends.
     pub(super) held: u32,
@@ -95,7 +96,7 @@ pub(super) trait Requests: Send + Sync {
         qp: &Arc<QpInner>,
         shared: Option<&dyn Any>,
         slot: u32,
-        completion: Completion,
+        completion: &mut Completion,
     );
 
     /// # Safety
@@ -295,13 +296,13 @@ impl Open<'_> {
 }
 
 impl QpInner {
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_closing(&self) -> bool {
-        self.closing.load(Relaxed)
+        read_once(&self.closing)
     }
 
     /// Keeps the queue pair from being destroyed, or fails with `ESHUTDOWN` once it is closing.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter(&self) -> Result<Open<'_>> {
         if self.is_closing() {
             return Err(ESHUTDOWN);
@@ -310,7 +311,7 @@ impl QpInner {
     }
 
     /// As [`Self::enter`], but works until the drain is over.
-    #[inline]
+    #[inline(always)]
     pub(super) fn enter_closing(&self) -> Result<Open<'_>> {
         let _guard = self.gate.enter()?;
         let raw = self.raw.load(Acquire);
@@ -358,7 +359,7 @@ impl QpInner {
     }
 
     /// Notes a failure. The handler's `Id::close` comes after this.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note(&self, completion: &Completion) {
         if !completion.is_ok() && !self.is_closing() {
             self.failed.store(true, Relaxed);
@@ -366,15 +367,14 @@ impl QpInner {
     }
 
     /// Tells the pool of a key that a receive has invalidated. A foreign one fails the receive.
-    #[inline]
-    pub(super) fn match_invalidation(&self, completion: Completion) -> Completion {
+    #[inline(always)]
+    pub(super) fn match_invalidation(&self, completion: &mut Completion) {
         let (Some(key), Some(regions)) = (completion.invalidated(), &self.regions) else {
-            return completion;
+            return;
         };
-        if regions.invalidated_by_peer(key, self.serial, self.shape.has_one_cq) {
-            return completion;
+        if !regions.invalidated_by_peer(key, self.serial, self.shape.has_one_cq) {
+            *completion = Completion::of(Status::RemoteInvalidRequest);
         }
-        Completion::of(Status::RemoteInvalidRequest)
     }
 
     /// Returns whether the end of the queue pair would wait for the current task.

@@ -5,18 +5,22 @@
 use super::{
     mapping::{
         Mappings,
-        Sges,
         Whereabouts, //
     },
     slots::Slots,
-    Completion,
     PostError,
     RecvBuffer,
     RecvSegments, //
 };
 use crate::{
     device::Device,
-    sys::lock_class, //
+    sys::{
+        bindings::{
+            self,
+            dma_data_direction as Direction, //
+        },
+        lock_class,
+    },
 };
 use core::mem;
 use kernel::{
@@ -24,16 +28,9 @@ use kernel::{
     sync::SpinLockIrq, //
 };
 
-/// The mappings go before the buffer.
 struct Receive<B> {
-    mappings: Mappings,
     buffer: B,
-}
-
-impl<B> Receive<B> {
-    fn into_buffer(self) -> B {
-        self.buffer
-    }
+    len: u32,
 }
 
 /// The lock is held across the driver's post, as not every driver serialises those. No code of the
@@ -41,7 +38,7 @@ impl<B> Receive<B> {
 #[pin_data]
 pub(super) struct RecvQueue<B> {
     #[pin]
-    slots: SpinLockIrq<Slots<Receive<B>>>,
+    slots: SpinLockIrq<Slots<Receive<B>, Option<Mappings>>>,
     segments: u32,
 }
 
@@ -60,56 +57,53 @@ impl<B: RecvBuffer> RecvQueue<B> {
     /// # Safety
     ///
     /// `device` stays until the queue is empty.
+    #[inline(always)]
     pub(super) unsafe fn post(
         &self,
         device: &Device,
         lkey: u32,
         mut buffer: B,
-        post: impl FnOnce(u32, Sges) -> Result,
+        post: impl FnOnce(u32, &[bindings::ib_sge]) -> Result,
     ) -> Result<(), PostError<B>> {
-        // SAFETY: Only `buffer` is lent to the segments, and a `Receive` keeps it untouched until
-        // the mappings have dropped. The caller keeps the device.
-        let mut segments =
-            unsafe { RecvSegments::new(device, Whereabouts::of(&buffer), self.segments) };
+        // SAFETY: The caller keeps the device.
+        let mut mappings = unsafe { Mappings::new(device, lkey, Direction::DMA_FROM_DEVICE) };
+        let owner = Whereabouts::of(&buffer);
+        // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop here, and
+        // otherwise a slot keeps it untouched until what is kept of them has dropped.
+        let mut segments = unsafe { RecvSegments::new(&mut mappings, owner, self.segments) };
         let listed = buffer.recv_segments(&mut segments);
-        let mappings = segments.finish();
-        let sges = mappings.sges(lkey);
-        let receive = Receive { mappings, buffer };
 
         let mut slots = self.slots.lock();
         let posted = listed.and_then(|()| {
             let vacancy = slots.vacancy().ok_or(ENOBUFS)?;
-            post(vacancy.index(), sges).map(|()| vacancy)
+            post(vacancy.index(), mappings.sges()).map(|()| vacancy)
         });
-        match posted {
-            // The completion waits for the lock, so it finds the slot filled.
-            Ok(vacancy) => vacancy.fill(receive),
-            Err(error) => {
-                drop(slots);
-                let buffer = receive.into_buffer();
-                return Err(PostError { error, buffer });
-            }
-        }
+        let mut vacancy = match posted {
+            Ok(vacancy) => vacancy,
+            Err(error) => return PostError::of(error, buffer),
+        };
+        // The completion waits for the lock, so it finds the slot filled.
+        mappings.keep(vacancy.extra());
+        let len = mappings.len();
+        vacancy.fill(Receive { buffer, len });
         Ok(())
     }
 
-    /// Empties a slot, and limits `completion` to its buffer.
+    /// Empties a slot, or else the oldest. Returns its buffer, and how many bytes that takes.
     ///
     /// # Safety
     ///
     /// The device is done with the request in it.
-    pub(super) unsafe fn take(&self, slot: u32, completion: Completion) -> Option<(B, Completion)> {
-        let receive = self.slots.lock().take(slot)?;
-        let completion = completion.within(receive.mappings.len());
-        Some((receive.into_buffer(), completion))
-    }
-
-    /// # Safety
-    ///
-    /// The device is done with every request.
-    pub(super) unsafe fn take_oldest(&self) -> Option<B> {
-        let receive = self.slots.lock().take_oldest()?;
-        Some(receive.into_buffer())
+    #[inline(always)]
+    pub(super) unsafe fn take(&self, slot: Option<u32>) -> Option<(B, u32)> {
+        let mut _mappings = None;
+        let mut slots = self.slots.lock();
+        let slot = slot.or_else(|| slots.oldest())?;
+        let (Receive { buffer, len }, kept) = slots.take(slot)?;
+        if kept.is_some() {
+            _mappings = kept.take();
+        }
+        Some((buffer, len))
     }
 
     /// Returns how many are posted and how many fit. It waits for a post that is under way.
@@ -121,8 +115,8 @@ impl<B: RecvBuffer> RecvQueue<B> {
     /// Forgets every request.
     pub(super) fn leak(&self) {
         let mut slots = self.slots.lock();
-        while let Some(receive) = slots.take_oldest() {
-            mem::forget(receive);
+        while let Some((receive, kept)) = slots.oldest().and_then(|slot| slots.take(slot)) {
+            mem::forget((receive, kept.take()));
         }
     }
 }

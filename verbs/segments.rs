@@ -13,13 +13,7 @@ use super::{
     },
     DmaBuffer, //
 };
-use crate::{
-    device::Device,
-    sys::bindings::{
-        self,
-        dma_data_direction as Direction, //
-    },
-};
+use crate::sys::bindings;
 use core::{
     marker::PhantomData,
     ops::Range,
@@ -31,9 +25,9 @@ use kernel::prelude::*;
 ///
 /// What is borrowed for `'a` and lies outside `owner` stays borrowed until `mappings` drop.
 struct Collector<'a> {
-    mappings: Mappings,
+    mappings: &'a mut Mappings,
     owner: Whereabouts,
-    most: usize,
+    most: u32,
     _borrows: PhantomData<fn(&'a ()) -> &'a ()>,
 }
 
@@ -56,10 +50,13 @@ impl Collector<'_> {
     /// # Safety
     ///
     /// `range` is within `buffer`, which is borrowed as for [`Self::map`].
-    #[inline]
+    #[inline(always)]
     unsafe fn sync(&mut self, buffer: &DmaBuffer, range: Range<usize>, undo: Undo) -> Result {
         let locate = |device, _| {
             let address = buffer.address_on(device)? + range.start as u64;
+            if !buffer.needs_sync() {
+                return Ok((address, Undo::Nothing));
+            }
             // SAFETY: By the invariants of `DmaBuffer` this is part of its mapping.
             unsafe { bindings::ib_dma_sync_for_device(device, address, range.len()) };
             Ok((address, undo))
@@ -87,11 +84,11 @@ pub struct SendSegments<'a> {
 impl<'a> SendSegments<'a> {
     /// # Safety
     ///
-    /// Only bytes of the value at `owner` are borrowed for `'a`. Nothing uses or drops that value,
-    /// and `device` stays, until the mappings have dropped.
+    /// Only bytes of the value at `owner` are borrowed for `'a`. Nothing uses or drops that value
+    /// until `mappings`, which are to the device, and what is kept of them have dropped.
     #[inline]
     pub(super) unsafe fn new(
-        device: &Device,
+        mappings: &'a mut Mappings,
         owner: Whereabouts,
         most: u32,
         window: Option<Range<usize>>,
@@ -99,10 +96,9 @@ impl<'a> SendSegments<'a> {
     ) -> Self {
         // INVARIANT: The caller vouches for the borrows.
         let collector = Collector {
-            // SAFETY: The caller keeps the device.
-            mappings: unsafe { Mappings::new(device.as_ptr(), Direction::DMA_TO_DEVICE) },
+            mappings,
             owner,
-            most: most as usize,
+            most,
             _borrows: PhantomData,
         };
         Self {
@@ -114,7 +110,7 @@ impl<'a> SendSegments<'a> {
     }
 
     /// Returns which of the next `len` bytes are sent, unless none is.
-    #[inline]
+    #[inline(always)]
     fn clip(&mut self, len: usize) -> Option<Range<usize>> {
         let before = self.offered;
         self.offered = before.saturating_add(len);
@@ -147,7 +143,7 @@ impl<'a> SendSegments<'a> {
     /// Adds `range` of a buffer that is mapped already.
     ///
     /// Fails with `EINVAL` if the range is not within it, or if it is another device's.
-    #[inline]
+    #[inline(always)]
     pub fn push_mapped(&mut self, buffer: &'a DmaBuffer, range: Range<usize>) -> Result {
         let bytes = buffer.get(range.clone()).ok_or(EINVAL)?;
         if self.inline {
@@ -164,33 +160,33 @@ impl<'a> SendSegments<'a> {
 
     /// Fails with `EINVAL` unless the window was within the message.
     #[inline]
-    pub(super) fn finish(self) -> Result<Mappings> {
+    pub(super) fn finish(self) -> Result {
         match self.window {
             Some(Range { start, end }) if start > end || end > self.offered => Err(EINVAL),
-            _ => Ok(self.collector.mappings),
+            _ => Ok(()),
         }
     }
 }
 
-/// The segments of a receive, as its `sg_list`. A message fills them in order.
+/// The segments of a receive, or of [`Qp::post_read_into`], as its `sg_list`. They are filled in order.
 ///
-/// The rules of [`SendSegments`] apply, with [`QpInit::recv_sges`].
+/// The rules of [`SendSegments`] apply, for a receive with [`QpInit::recv_sges`].
 ///
+/// [`Qp::post_read_into`]: super::Qp::post_read_into
 /// [`QpInit::recv_sges`]: super::QpInit::recv_sges
 pub struct RecvSegments<'a>(Collector<'a>);
 
 impl<'a> RecvSegments<'a> {
     /// # Safety
     ///
-    /// As for [`SendSegments::new`].
+    /// As for [`SendSegments::new`], with `mappings` from the device.
     #[inline]
-    pub(super) unsafe fn new(device: &Device, owner: Whereabouts, most: u32) -> Self {
+    pub(super) unsafe fn new(mappings: &'a mut Mappings, owner: Whereabouts, most: u32) -> Self {
         // INVARIANT: The caller vouches for the borrows.
         Self(Collector {
-            // SAFETY: The caller keeps the device.
-            mappings: unsafe { Mappings::new(device.as_ptr(), Direction::DMA_FROM_DEVICE) },
+            mappings,
             owner,
-            most: most as usize,
+            most,
             _borrows: PhantomData,
         })
     }
@@ -206,14 +202,9 @@ impl<'a> RecvSegments<'a> {
     }
 
     /// Adds a buffer that is mapped already, or fails with `EINVAL` if it is another device's.
-    #[inline]
+    #[inline(always)]
     pub fn push_mapped(&mut self, buffer: &'a mut DmaBuffer) -> Result {
         // SAFETY: That is the whole buffer, which is borrowed mutably for `'a`.
         unsafe { self.0.sync(buffer, 0..buffer.len(), Undo::Sync) }
-    }
-
-    #[inline]
-    pub(super) fn finish(self) -> Mappings {
-        self.0.mappings
     }
 }

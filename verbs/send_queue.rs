@@ -15,12 +15,17 @@ use super::{
 };
 use crate::sys::{
     lock_class,
+    read_once,
     wait::wait_until, //
 };
-use core::mem;
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Relaxed, //
+        },
         CondVar,
         Mutex,
         SpinLockIrq, //
@@ -32,7 +37,8 @@ use kernel::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Room {
-    /// How many requests. Each send, transfer, exposure and invalidation is one.
+    /// How many requests. Each send, transfer, exposure and invalidation is one. A send
+    /// [after a write](super::SendRequest::after_write) is two.
     pub requests: u32,
     /// How many of those can be [`Transfers`](super::Transfers).
     pub transfers: u32,
@@ -46,23 +52,33 @@ pub(super) enum Kind {
     Write,
 }
 
-/// A buffer with all that the device may use for it. The mappings go before the buffer.
-pub(super) struct Lent<B> {
-    pub(super) kind: Kind,
+/// What the device may use for a request besides its buffer. It goes before the buffer.
+#[derive(Default)]
+pub(super) struct Aids {
     pub(super) transfer: Option<KBox<Transfer>>,
-    pub(super) _message: Option<Mappings>,
-    pub(super) _ah: Option<Ah>,
-    pub(super) buffer: B,
+    pub(super) mappings: Option<Mappings>,
+    pub(super) ah: Option<Ah>,
+}
+
+impl Aids {
+    /// One at a time, as mappings are dear to move.
+    #[inline(never)]
+    fn move_to(&mut self, empty: &mut Self) {
+        (empty.transfer, empty.ah) = (self.transfer.take(), self.ah.take());
+        if self.mappings.is_some() {
+            empty.mappings = self.mappings.take();
+        }
+    }
 }
 
 pub(super) enum Request<B> {
-    Buffer(Lent<B>),
+    Buffer(Kind, B),
     Region(RegionRequest),
 }
 
-impl<B> From<Lent<B>> for Request<B> {
-    fn from(lent: Lent<B>) -> Self {
-        Self::Buffer(lent)
+impl<B> From<(Kind, B)> for Request<B> {
+    fn from((kind, buffer): (Kind, B)) -> Self {
+        Self::Buffer(kind, buffer)
     }
 }
 
@@ -86,15 +102,30 @@ pub(super) enum Proof {
     Destruction(Status),
 }
 
+struct Posted<B> {
+    request: Request<B>,
+    proof: Proof,
+    /// How much of the depth it takes.
+    weight: u8,
+}
+
+/// Where a request is about to be posted.
+pub(super) struct Place<'a> {
+    pub(super) slot: u32,
+    pub(super) may_be_unsignalled: bool,
+    /// It is empty, and is filled only if the device takes the request.
+    pub(super) aids: &'a mut Aids,
+}
+
 struct State<B> {
-    slots: Slots<(Request<B>, Proof)>,
+    slots: Slots<Posted<B>, Aids>,
     idle_transfers: KVVec<KBox<Transfer>>,
+    /// The depth, less the weight of all requests.
+    free: u32,
     /// How many requests wait for the destruction.
     held: u32,
-    /// How many of the latest requests are unsignalled.
+    /// The weight of the latest requests that are unsignalled.
     unsignalled: u32,
-    /// Whether a request was refused for want of room, since the last one left.
-    wanted: bool,
     sleepers: u32,
 }
 
@@ -103,21 +134,22 @@ impl<B> Unpin for State<B> {}
 
 impl<B> State<B> {
     fn room(&self) -> Room {
-        let requests = self.slots.depth() - self.slots.used();
-        let transfers = requests.min(self.idle_transfers.len() as u32);
         Room {
-            requests,
-            transfers,
+            requests: self.free,
+            transfers: self.free.min(self.idle_transfers.len() as u32),
         }
     }
-}
 
-/// A request that has ended.
-pub(super) struct Ended<B> {
-    pub(super) request: Request<B>,
-    pub(super) completion: Completion,
-    /// Whether the completion that ended it was its own.
-    pub(super) is_last: bool,
+    /// Empties a slot. Its aids, if it has any, go to `aids`.
+    #[inline(always)]
+    fn take(&mut self, slot: u32, aids: &mut Aids) -> Option<Posted<B>> {
+        let (posted, its) = self.slots.take(slot)?;
+        if its.transfer.is_some() || its.mappings.is_some() || its.ah.is_some() {
+            its.move_to(aids);
+        }
+        self.free += u32::from(posted.weight);
+        Some(posted)
+    }
 }
 
 /// `state` is locked across the driver's post, as not every driver serialises those. No code of the
@@ -126,6 +158,8 @@ pub(super) struct Ended<B> {
 pub(super) struct SendQueue<B> {
     #[pin]
     state: SpinLockIrq<State<B>>,
+    /// Whether a request was refused for want of room, since the last one left. Set under the lock.
+    wanted: Atomic<bool>,
     #[pin]
     changed: CondVar,
     /// Locked from the taking of an idle transfer to its posting. So a transfer is refused only
@@ -144,9 +178,9 @@ impl<B> SendQueue<B> {
             let state = State {
                 slots: Slots::new(depth)?,
                 idle_transfers,
+                free: depth,
                 held: 0,
                 unsignalled: 0,
-                wanted: false,
                 sleepers: 0,
             };
             let (name, key) = lock_class!(c"SendQueue::state");
@@ -154,37 +188,51 @@ impl<B> SendQueue<B> {
             let preparing = lock_class!(c"SendQueue::preparing");
             Ok(try_pin_init!(Self {
                 state <- SpinLockIrq::new(state, name, key),
+                wanted: Atomic::new(false),
                 changed <- CondVar::new(changed.0, changed.1),
                 preparing <- Mutex::new((), preparing.0, preparing.1),
             }))
         })
     }
 
-    /// Has `post` hand `request` to the device under the number of a slot, and then keeps it there.
+    /// Has `post` hand `request` to the device at a place, and then keeps it there.
     ///
-    /// `post` also learns whether it may be unsignalled. It comes back if the queue is full or
-    /// `post` fails.
+    /// It comes back if less than `weight` is free or `post` fails.
+    #[inline(always)]
     pub(super) fn post<R: Into<Request<B>>>(
         &self,
-        mut request: R,
-        post: impl FnOnce(&mut R, u32, bool) -> Result<Proof>,
+        request: R,
+        weight: u8,
+        post: impl FnOnce(Place<'_>) -> Result<Proof>,
     ) -> Result<(), (Error, R)> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let may_be_unsignalled = state.unsignalled < state.slots.depth() / 2;
-        let Some(vacancy) = state.slots.vacancy() else {
-            state.wanted = true;
+        let unsignalled = state.unsignalled + u32::from(weight);
+        let may_be_unsignalled = unsignalled <= state.slots.depth() / 2;
+        let (Some(free), Some(mut vacancy)) =
+            (state.free.checked_sub(weight.into()), state.slots.vacancy())
+        else {
+            self.wanted.store(true, Relaxed);
             return Err((ENOBUFS, request));
         };
-        let proof = match post(&mut request, vacancy.index(), may_be_unsignalled) {
+        let proof = match post(Place {
+            slot: vacancy.index(),
+            may_be_unsignalled,
+            aids: vacancy.extra(),
+        }) {
             Ok(proof) => proof,
             Err(error) => return Err((error, request)),
         };
         // The completion waits for the lock, so it finds the slot filled.
-        vacancy.fill((request.into(), proof));
+        vacancy.fill(Posted {
+            request: request.into(),
+            proof,
+            weight,
+        });
+        state.free = free;
         state.held += u32::from(matches!(proof, Proof::Destruction(_)));
         state.unsignalled = match proof {
-            Proof::Successor => state.unsignalled + 1,
+            Proof::Successor => unsignalled,
             _ => 0,
         };
         Ok(())
@@ -197,20 +245,17 @@ impl<B> SendQueue<B> {
             0 => None,
             _ => state.idle_transfers.pop(),
         };
-        state.wanted |= idle.is_none();
         idle.ok_or(ENOBUFS)
+            .inspect_err(|_| self.wanted.store(true, Relaxed))
     }
 
-    /// Unmaps all that was lent with a buffer, and returns that.
-    pub(super) fn reclaim(&self, lent: Lent<B>) -> B {
-        if let Some(mut transfer) = lent.transfer {
-            transfer.clear();
-            let mut state = self.state.lock();
-            // There is room for every transfer.
-            let _ = state.idle_transfers.push_within_capacity(transfer);
-            self.notify(&state);
-        }
-        lent.buffer
+    /// Unmaps the list of a transfer, and makes it idle again.
+    pub(super) fn reclaim(&self, mut transfer: KBox<Transfer>) {
+        transfer.clear();
+        let mut state = self.state.lock();
+        // There is room for every transfer.
+        let _ = state.idle_transfers.push_within_capacity(transfer);
+        self.notify(&state);
     }
 
     fn notify(&self, state: &State<B>) {
@@ -219,19 +264,22 @@ impl<B> SendQueue<B> {
         }
     }
 
-    /// Takes the oldest request that `completion` ends. It is that of `slot`, or else of a marker.
+    /// Takes the oldest request that `completion` ends, and says whether the completion is its own.
+    /// That is of `slot`, or else of a marker.
     ///
     /// `hold` is called if the request in the slot has to wait for the destruction.
     ///
     /// # Safety
     ///
-    /// The device has given this completion.
+    /// The device has given this completion. `aids` is empty, and is emptied before the buffer is used.
+    #[inline(always)]
     pub(super) unsafe fn take_ended(
         &self,
         slot: Option<u32>,
         completion: &Completion,
+        aids: &mut Aids,
         hold: impl FnOnce(),
-    ) -> Option<Ended<B>> {
+    ) -> Option<(Request<B>, bool)> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         if let Some(slot) = slot {
@@ -240,9 +288,8 @@ impl<B> SendQueue<B> {
         let (index, _) = state
             .slots
             .iter()
-            .find(|&(index, (_, proof))| Some(index) == slot || *proof == Proof::Successor)?;
-        let is_last = Some(index) == slot;
-        let (_, proof) = state.slots.get_mut(index)?;
+            .find(|&(index, it)| Some(index) == slot || matches!(it.proof, Proof::Successor))?;
+        let proof = &mut state.slots.get_mut(index)?.proof;
         match *proof {
             Proof::Destruction(_) => return None,
             Proof::Success if !completion.is_ok() => {
@@ -253,44 +300,41 @@ impl<B> SendQueue<B> {
             }
             _ => {}
         }
-        let (request, _) = state.slots.take(index)?;
         self.notify(state);
-        Some(Ended {
-            request,
-            completion: match is_last || completion.is_ok() {
-                true => *completion,
-                false => Completion::FLUSHED,
-            },
-            is_last,
-        })
+        Some((state.take(index, aids)?.request, Some(index) == slot))
     }
 
     /// # Safety
     ///
-    /// The queue pair is destroyed, or else the result is never dropped.
-    pub(super) unsafe fn take_oldest(&self) -> Option<(Request<B>, Completion)> {
+    /// The queue pair is destroyed, and `aids` is as for [`Self::take_ended`]. Or else neither that
+    /// nor the result is ever dropped.
+    pub(super) unsafe fn take_oldest(&self, aids: &mut Aids) -> Option<(Request<B>, Status)> {
         let mut state = self.state.lock();
-        let (request, proof) = state.slots.take_oldest()?;
+        let oldest = state.slots.oldest()?;
+        let Posted { request, proof, .. } = state.take(oldest, aids)?;
         let Proof::Destruction(status) = proof else {
-            return Some((request, Completion::FLUSHED));
+            return Some((request, Status::Flushed));
         };
         state.held -= 1;
-        Some((request, Completion::of(status)))
+        Some((request, status))
     }
 
     /// Gives the queue pair its memory regions back, which it needs to be destroyed. Nothing is
     /// unmapped.
     pub(super) fn release_contexts(&self) {
         for slot in 0..self.occupancy().depth {
-            if let Some((Request::Buffer(lent), _)) = self.state.lock().slots.get_mut(slot) {
-                lent.transfer.iter_mut().for_each(|it| it.release());
+            if let Some(aids) = self.state.lock().slots.extra(slot) {
+                aids.transfer.iter_mut().for_each(|it| it.release());
             }
         }
     }
 
     /// Returns whether a request was refused for want of room since the last call.
+    ///
+    /// The caller has just made room under the lock, and so sees each refusal before that.
+    #[inline]
     pub(super) fn take_wanted(&self) -> bool {
-        mem::take(&mut self.state.lock().wanted)
+        read_once(&self.wanted) && self.wanted.xchg(false, Full)
     }
 
     pub(super) fn room(&self) -> Room {
@@ -318,7 +362,7 @@ impl<B> SendQueue<B> {
         let state = self.state.lock();
         Occupancy {
             depth: state.slots.depth(),
-            posted: state.slots.used() - state.held,
+            posted: state.slots.depth() - state.free - state.held,
             held: state.held,
         }
     }

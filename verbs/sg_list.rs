@@ -9,10 +9,16 @@ use super::mapping::{
     Whereabouts, //
 };
 use crate::sys::bindings;
-use core::marker::PhantomData;
+use core::{
+    marker::PhantomData,
+    ops::Range, //
+};
 use kernel::{
     alloc::Flags,
-    page::PAGE_SIZE,
+    page::{
+        Page,
+        PAGE_SIZE, //
+    },
     prelude::*, //
 };
 
@@ -80,6 +86,7 @@ impl SgList<'_> {
 
     /// Gives it to a request that takes `most` entries and moves the value at `owner`. The result
     /// is not empty.
+    #[inline]
     pub(super) fn detach(self, owner: Whereabouts, most: u32) -> Result<RawList> {
         if self.raw.entries == 0 {
             return Err(EINVAL);
@@ -139,13 +146,48 @@ impl SgTable {
                 self.push(part)?;
             }
         }
-        let entries = self.starts.len();
+        // SAFETY: `push` has set that many entries, to bytes that are borrowed for `'a`.
+        Ok(unsafe { self.finish(self.starts.len(), len) })
+    }
+
+    /// Lists `range` of `pages`, or fails with `EMSGSIZE` as [`Self::list`] does.
+    ///
+    /// # Safety
+    ///
+    /// The pages are initialised, and have that range.
+    pub(super) unsafe fn list_pages<'a>(
+        &'a mut self,
+        pages: &'a mut [Page],
+        range: Range<usize>,
+    ) -> Result<SgList<'a>> {
+        self.starts.clear();
+        let len = u32::try_from(range.len()).map_err(|_| EMSGSIZE)?;
+        let (mut at, mut count) = (range.start, 0);
+        while at < range.end {
+            let entry = self.entries.get_mut(count).ok_or(EMSGSIZE)?;
+            let page = pages.get(at / PAGE_SIZE).ok_or(EINVAL)?;
+            let offset = at % PAGE_SIZE;
+            let part = (PAGE_SIZE - offset).min(range.end - at);
+            *entry = Default::default();
+            // SAFETY: The entry is writable and no link of a chain, and the bytes are within the page.
+            unsafe { bindings::sg_set_page(entry, page.as_ptr(), part as u32, offset as u32) };
+            (at, count) = (at + part, count + 1);
+        }
+        // SAFETY: That many were set above, to pages that are borrowed for `'a`.
+        Ok(unsafe { self.finish(count, len) })
+    }
+
+    /// # Safety
+    ///
+    /// So many `entries` are set, and meet the invariants of [`SgList`] with `len` and `starts`.
+    #[inline]
+    unsafe fn finish(&mut self, entries: usize, len: u32) -> SgList<'_> {
         if let Some(last) = self.entries.get_mut(entries.wrapping_sub(1)) {
-            // SAFETY: `push` has initialised it.
+            // SAFETY: The caller has set it.
             unsafe { bindings::sg_mark_end(last) };
         }
-        // INVARIANT: `push` has filled that many entries, with bytes that are borrowed for `'a`.
-        Ok(SgList {
+        // INVARIANT: The caller vouches for them.
+        SgList {
             raw: RawList {
                 first: self.entries.as_mut_ptr(),
                 entries: entries as u32,
@@ -153,7 +195,7 @@ impl SgTable {
             },
             starts: &self.starts,
             _bytes: PhantomData,
-        })
+        }
     }
 
     /// `part` is not empty, and lies within one page.

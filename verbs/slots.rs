@@ -2,10 +2,15 @@
 
 //! Numbered places for requests, which leave in any order and remember that of their posting.
 
-use core::iter;
+use core::{
+    iter,
+    mem, //
+};
 use kernel::prelude::*;
 
-struct Slot<T> {
+struct Slot<T, X> {
+    /// It stays in place, and drops before the value.
+    extra: X,
     value: Option<T>,
     older: u32,
     /// In an empty slot, the next empty one.
@@ -15,20 +20,21 @@ struct Slot<T> {
 /// # Invariants
 ///
 /// The last slot stays empty. It closes the ring of the used ones, and ends the list of free ones.
-pub(super) struct Slots<T> {
-    slots: KVVec<Slot<T>>,
+pub(super) struct Slots<T, X> {
+    slots: KVVec<Slot<T, X>>,
     free: u32,
     used: u32,
 }
 
 // Values are moved in and out, and never pinned.
-impl<T> Unpin for Slots<T> {}
+impl<T, X> Unpin for Slots<T, X> {}
 
-impl<T> Slots<T> {
+impl<T, X: Default> Slots<T, X> {
     pub(super) fn new(depth: u32) -> Result<Self> {
         let mut slots = KVVec::with_capacity(depth as usize + 1, GFP_KERNEL)?;
         for index in 0..=depth {
             slots.push_within_capacity(Slot {
+                extra: X::default(),
                 value: None,
                 older: depth,
                 newer: index.saturating_add(1).min(depth),
@@ -50,7 +56,7 @@ impl<T> Slots<T> {
     }
 
     /// Returns an empty slot, if there is one.
-    pub(super) fn vacancy(&mut self) -> Option<Vacancy<'_, T>> {
+    pub(super) fn vacancy(&mut self) -> Option<Vacancy<'_, T, X>> {
         (self.free != self.depth()).then_some(Vacancy(self))
     }
 
@@ -62,21 +68,26 @@ impl<T> Slots<T> {
         self.slots.get_mut(index as usize)?.value.as_mut()
     }
 
-    pub(super) fn take(&mut self, index: u32) -> Option<T> {
+    pub(super) fn extra(&mut self, index: u32) -> Option<&mut X> {
+        Some(&mut self.slots.get_mut(index as usize)?.extra)
+    }
+
+    #[inline(always)]
+    pub(super) fn take(&mut self, index: u32) -> Option<(T, &mut X)> {
         let slot = self.slots.get_mut(index as usize)?;
-        let value = slot.value.take()?;
+        slot.value.as_ref()?;
         let (older, newer) = (slot.older, slot.newer);
         slot.newer = self.free;
         self.slots[older as usize].newer = newer;
         self.slots[newer as usize].older = older;
         self.free = index;
         self.used -= 1;
-        Some(value)
+        let slot = &mut self.slots[index as usize];
+        Some((slot.value.take()?, &mut slot.extra))
     }
 
-    pub(super) fn take_oldest(&mut self) -> Option<T> {
-        let (oldest, _) = self.iter().next()?;
-        self.take(oldest)
+    pub(super) fn oldest(&self) -> Option<u32> {
+        self.iter().next().map(|(index, _)| index)
     }
 
     /// Returns the used slots, oldest first.
@@ -90,24 +101,28 @@ impl<T> Slots<T> {
 }
 
 /// The slot that is filled next.
-pub(super) struct Vacancy<'a, T>(&'a mut Slots<T>);
+pub(super) struct Vacancy<'a, T, X>(&'a mut Slots<T, X>);
 
-impl<T> Vacancy<'_, T> {
+impl<T, X: Default> Vacancy<'_, T, X> {
     pub(super) fn index(&self) -> u32 {
         self.0.free
     }
 
+    pub(super) fn extra(&mut self) -> &mut X {
+        &mut self.0.slots[self.0.free as usize].extra
+    }
+
+    #[inline(always)]
     pub(super) fn fill(self, value: T) {
         let (index, end) = (self.index(), self.0.depth());
         let slots = &mut self.0.slots;
-        let older = core::mem::replace(&mut slots[end as usize].older, index);
+        let older = mem::replace(&mut slots[end as usize].older, index);
         slots[older as usize].newer = index;
-        self.0.free = slots[index as usize].newer;
-        slots[index as usize] = Slot {
-            value: Some(value),
-            older,
-            newer: end,
-        };
+        let slot = &mut slots[index as usize];
+        self.0.free = mem::replace(&mut slot.newer, end);
+        slot.older = older;
+        // It was empty.
+        mem::forget(slot.value.replace(value));
         self.0.used += 1;
     }
 }
@@ -121,7 +136,7 @@ mod tests {
     fn random_use_matches_a_list() -> Result {
         let mut seed = 1u32;
         for depth in 0..6 {
-            let mut slots = Slots::new(depth)?;
+            let mut slots = Slots::<_, ()>::new(depth)?;
             let mut model = KVec::new();
             for value in 0..500 {
                 seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -129,7 +144,7 @@ mod tests {
                 if seed >> 31 == 0 {
                     let at = model.iter().position(|&(its, _)| its == index);
                     let expected = at.and_then(|at| model.remove(at).ok());
-                    assert_eq!(slots.take(index), expected.map(|(_, value)| value));
+                    assert_eq!(slots.take(index).map(|it| it.0), expected.map(|it| it.1));
                 } else if let Some(vacancy) = slots.vacancy() {
                     model.push((vacancy.index(), value), GFP_KERNEL)?;
                     vacancy.fill(value);

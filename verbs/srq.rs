@@ -10,7 +10,6 @@ use super::{
         Receives,
         SrqInner, //
     },
-    Completion,
     Limits,
     Pd,
     PostError,
@@ -84,13 +83,13 @@ impl<H: SrqHandler> Receives for Shared<H> {
         let srq = unsafe { Srq::from_inner(srq) };
         if let Some(slot) = slot {
             // SAFETY: The caller vouches that the device is done with this slot.
-            if let Some((buffer, _)) = unsafe { self.queue.take(slot, Completion::FLUSHED) } {
+            if let Some((buffer, _)) = unsafe { self.queue.take(Some(slot)) } {
                 self.handler.returned(srq, buffer);
             }
             return;
         }
         // SAFETY: The caller vouches that the device is done with every slot.
-        while let Some(buffer) = unsafe { self.queue.take_oldest() } {
+        while let Some((buffer, _)) = unsafe { self.queue.take(None) } {
             self.handler.returned(srq, buffer);
         }
     }
@@ -169,7 +168,7 @@ impl<H: SrqHandler> Srq<H> {
         // SAFETY: The receives are a `Shared<H>` by the type invariants.
         let shared = unsafe { &*ptr::from_ref(open.receives()).cast::<Shared<H>>() };
         // SAFETY: The entries are mapped for this device, and the queue keeps them in that slot.
-        let post = |slot, sges| unsafe { open.post(slot, sges) };
+        let post = |slot, sges: &_| unsafe { open.post(slot, sges) };
         // SAFETY: The queue keeps its device until it is empty.
         unsafe { shared.queue.post(open.device(), open.lkey(), buffer, post) }
     }

@@ -8,7 +8,6 @@
 
 use super::{
     cq::Reservation,
-    mapping::Sges,
     post,
     qp_inner::QpInner,
     upcall::borrow,
@@ -203,9 +202,10 @@ impl<'a> OpenSrq<'a> {
     /// # Safety
     ///
     /// `sges` are mapped for this device, and on success go into `slot`.
-    pub(super) unsafe fn post(&self, slot: u32, mut sges: Sges) -> Result {
+    #[inline]
+    pub(super) unsafe fn post(&self, slot: u32, sges: &[bindings::ib_sge]) -> Result {
         let cqe = self.parts.cqes.get(slot as usize).ok_or(EINVAL)?;
-        let wr = post::receive(&mut sges, ptr::from_ref(cqe).cast_mut().cast());
+        let wr = post::receive(sges, ptr::from_ref(cqe).cast_mut().cast());
         // SAFETY: The queue is valid by the type invariants. The driver copies the request, and the
         // slot keeps its bytes until the device is done.
         to_result(unsafe { bindings::ib_post_srq_recv(self.raw, &wr) })
@@ -232,12 +232,13 @@ unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut bindings::ib_wc) {
     let member = srq.members.lock().0.get(&wc.qp.addr()).cloned();
     if let Some(qp) = &member {
         if let Ok(open) = qp.enter_closing() {
-            let completion = Completion::from_raw(wc, true, qp.qp_type == QpType::Ud);
+            let mut completion = Completion::SUCCESS;
+            completion.read_receive(wc, qp.qp_type == QpType::Ud);
             qp.note(&completion);
             let queue = Some(shared.receives().queue());
             // SAFETY: By the invariants of `Open` the requests are this queue pair's, and the
             // completion is that of the request in the slot.
-            return unsafe { open.requests.received(qp, queue, slot, completion) };
+            return unsafe { open.requests.received(qp, queue, slot, &mut completion) };
         }
     }
     // SAFETY: By the invariants of `OpenSrq` they are this queue's, and that request has completed.

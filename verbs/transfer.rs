@@ -5,13 +5,9 @@
 //! C header: [`include/rdma/rw.h`](srctree/include/rdma/rw.h)
 
 use super::{
-    buffer::SendOptions,
-    mapping::{
-        Mappings,
-        Sges,
-        Whereabouts, //
-    },
+    mapping::Whereabouts,
     post::{
+        rdma,
         report_to,
         Message, //
     },
@@ -23,7 +19,6 @@ use super::{
     rw::Transfer,
     send_queue::{
         Kind,
-        Lent,
         Proof, //
     },
     sg_list::RawList,
@@ -34,23 +29,24 @@ use crate::sys::{
         self,
         dma_data_direction as Direction, //
     },
-    handle::Close, //
+    handle::Close,
+    read_once, //
 };
 use core::ptr;
 use kernel::{
     prelude::*,
-    sync::atomic::Relaxed,
     task::might_sleep, //
 };
 
 /// The send that follows a write.
-struct Sequel {
+struct Sequel<'a> {
     message: Message,
-    sges: Sges,
+    sges: &'a [bindings::ib_sge],
 }
 
 impl Open<'_> {
     /// Takes `list`, of the value at `owner`, if it can go to or come from `remote`.
+    #[inline(always)]
     fn check_transfer(
         &self,
         kind: Kind,
@@ -62,7 +58,7 @@ impl Open<'_> {
         if transfers.count == 0 {
             return Err(EINVAL);
         }
-        if kind == Kind::Read && !self.qp.reads.load(Relaxed) {
+        if kind == Kind::Read && !read_once(&self.qp.reads) {
             return Err(EOPNOTSUPP);
         }
         let list = list.detach(owner, transfers.pages)?;
@@ -80,16 +76,14 @@ impl Open<'_> {
         &self,
         kind: Kind,
         transfer: &mut Transfer,
-        sequel: Option<&mut Sequel>,
+        sequel: Option<&mut Sequel<'_>>,
         slot: u32,
         close: &dyn Fn(),
     ) -> Result<Proof> {
         self.check_ready()?;
         let cqe = self.cqe(Side::Send, Target::Slot(slot))?;
         let link = self.cqe(Side::Send, Target::Link)?;
-        let send = sequel.map_or(ptr::null_mut(), |it| {
-            it.message.finish(&mut it.sges, cqe, true)
-        });
+        let send = sequel.map_or(ptr::null_mut(), |it| it.message.finish(it.sges, cqe, true));
         // SAFETY: The caller has just prepared it.
         let first = unsafe { transfer.chain(cqe, send) };
 
@@ -161,6 +155,58 @@ impl<H: Handler> Qp<H> {
         self.transfer(Kind::Read, buffer.into(), remote, |it, _| list(it))
     }
 
+    /// As [`Self::post_read`], into segments: one `IB_WR_RDMA_READ`, for which a [`DmaBuffer`] is
+    /// not mapped again. It needs no [`Transfers`], and works in any context.
+    ///
+    /// `segments` adds them, as in `|job, room| room.push_mapped(&mut job.page)`. There can be as
+    /// many as a send has, up to [`Limits::max_read_sge`]. Fails with `EOPNOTSUPP` also on iWARP,
+    /// where a read needs a memory region, and on a UD queue pair.
+    #[inline]
+    pub fn post_read_into(
+        &self,
+        mut buffer: H::SendBuffer,
+        remote: RemoteBuffer,
+        segments: impl for<'a> FnOnce(&'a mut H::SendBuffer, &mut RecvSegments<'a>) -> Result,
+    ) -> Result<(), PostError<H::SendBuffer>> {
+        let (open, queues) = match self.enter() {
+            Ok(entered) => entered,
+            Err(error) => return PostError::of(error, buffer),
+        };
+        let (most, owner) = (open.qp.shape.read_sges, Whereabouts::of(&buffer));
+        if most == 0 || !read_once(&open.qp.reads) {
+            return PostError::of(EOPNOTSUPP, buffer);
+        }
+        // SAFETY: They drop here, and what is kept of them when the queue is emptied.
+        let mut mappings = unsafe { open.mappings(Direction::DMA_FROM_DEVICE) };
+        // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop here, and
+        // otherwise a slot keeps it untouched until what is kept of them has dropped.
+        let mut room = unsafe { RecvSegments::new(&mut mappings, owner, most) };
+        match (segments(&mut buffer, &mut room), mappings.len()) {
+            (Err(error), _) => return PostError::of(error, buffer),
+            (_, 0) => return PostError::of(EINVAL, buffer),
+            (_, len) if len > remote.len => return PostError::of(EMSGSIZE, buffer),
+            _ => {}
+        }
+        let posted = queues.sends.post((Kind::Read, buffer), 1, |place| {
+            open.check_ready()?;
+            let mut read = rdma(
+                bindings::ib_wr_opcode_IB_WR_RDMA_READ,
+                mappings.sges(),
+                &remote,
+            );
+            report_to(
+                &mut read.wr,
+                open.cqe(Side::Send, Target::Slot(place.slot))?,
+                true,
+            );
+            // SAFETY: It starts an `ib_rdma_wr` for this RC queue pair, and the place gets its bytes.
+            unsafe { open.post_chain((&raw const read).cast()) }?;
+            mappings.keep(&mut place.aids.mappings);
+            Ok(Proof::Completion)
+        });
+        posted.or_else(|(error, (_, buffer))| PostError::of(error, buffer))
+    }
+
     /// Puts a list of `buffer` at the start of `remote`. [`Handler::write_done`] gets the buffer
     /// back, and the peer is not told.
     ///
@@ -178,7 +224,8 @@ impl<H: Handler> Qp<H> {
     /// completion. [`Handler::sent`] gets the buffer back.
     ///
     /// `parts` adds the message to the segments, and returns the list to write. The peer has those
-    /// bytes when it gets the message. The send is always signalled.
+    /// bytes when it gets the message. The send is always signalled, and cannot have
+    /// [`SendRequest::after_write`].
     pub fn post_write_and_send(
         &self,
         request: impl Into<SendRequest<H::SendBuffer>>,
@@ -206,38 +253,37 @@ impl<H: Handler> Qp<H> {
         };
         let sends = &queues.sends;
         let owner = Whereabouts::of(&buffer);
+        // SAFETY: They drop here, and what is kept of them when the queue is emptied.
+        let mut mappings = unsafe { open.mappings(Direction::DMA_TO_DEVICE) };
         let listed = (|| {
-            // SAFETY: Only `buffer` is lent to the segments. After a failure they drop here, and
-            // otherwise a `Lent` keeps it untouched until the mappings have dropped.
-            let mut segments = unsafe { open.segments(owner, &options) };
+            // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop in
+            // this call, and otherwise a slot keeps it untouched until what is kept has dropped.
+            let mut segments = unsafe { open.segments(&mut mappings, owner, &options) };
             let list = parts(&mut buffer, &mut segments)?;
             let list = open.check_transfer(kind, list, owner, &remote)?;
-            let mappings = segments.finish()?;
-            let sequel = (kind == Kind::Send).then(|| sequel(&open, &options, &mappings));
-            Ok((list, sequel.transpose()?, mappings))
+            segments.finish()?;
+            if options.after_write.is_some() {
+                return Err(EINVAL);
+            }
+            let message = (kind == Kind::Send).then(|| open.message(&options, mappings.len()));
+            Ok((list, message.transpose()?))
         })();
-        let (list, mut sequel, mappings) = match listed {
+        let (list, message) = match listed {
             Ok(listed) => listed,
             Err(error) => return PostError::of(error, buffer),
         };
-        let mut lent = Lent {
-            kind,
-            transfer: None,
-            _message: Some(mappings),
-            _ah: None,
-            buffer,
-        };
 
         let _preparing = sends.preparing.lock();
+        let mut taken = None;
         let prepared = sends.take_transfer().and_then(|transfer| {
             let way = match kind {
                 Kind::Read => Direction::DMA_FROM_DEVICE,
                 Kind::Write | Kind::Send => Direction::DMA_TO_DEVICE,
             };
-            let transfer = lent.transfer.insert(transfer);
+            let transfer = taken.insert(transfer);
             // SAFETY: An idle transfer is clear, and stays in its box. It is released before the
             // queue pair is destroyed, and `reclaim` clears it before the buffer is used again. The
-            // list is checked: not empty, and outside the buffer, which has moved.
+            // list is checked: not empty, and outside the buffer, which will move.
             let count = unsafe { transfer.prepare(open.device, open.raw, list, &remote, way) }?;
             // The completion queue has no room for more.
             (count <= open.qp.shape.needs.each)
@@ -246,20 +292,23 @@ impl<H: Handler> Qp<H> {
         });
         let close = || self.inner.as_arc_borrow().close();
         let posted = match prepared {
-            Err(error) => Err((error, lent)),
-            Ok(()) => sends.post(lent, |lent, slot, _| {
-                let transfer = lent.transfer.as_deref_mut().ok_or(EINVAL)?;
-                // SAFETY: Both were made for this queue pair above, and the slot gets `lent`.
-                unsafe { open.post_transfer(kind, transfer, sequel.as_mut(), slot, &close) }
+            Err(error) => Err((error, (kind, buffer))),
+            Ok(()) => sends.post((kind, buffer), 1, |place| {
+                let transfer = taken.as_deref_mut().ok_or(EINVAL)?;
+                let sges = mappings.sges();
+                let mut sequel = message.map(|message| Sequel { message, sges });
+                // SAFETY: Both were made for this queue pair above, and the place gets all they name.
+                let proof = unsafe {
+                    open.post_transfer(kind, transfer, sequel.as_mut(), place.slot, &close)
+                }?;
+                place.aids.transfer = taken.take();
+                mappings.keep(&mut place.aids.mappings);
+                Ok(proof)
             }),
         };
-        posted.or_else(|(error, lent)| PostError::of(error, sends.reclaim(lent)))
+        if let Some(refused) = taken {
+            sends.reclaim(refused);
+        }
+        posted.or_else(|(error, (_, buffer))| PostError::of(error, buffer))
     }
-}
-
-fn sequel(open: &Open<'_>, options: &SendOptions, mappings: &Mappings) -> Result<Sequel> {
-    Ok(Sequel {
-        message: open.message(options, mappings.len())?,
-        sges: mappings.sges(open.lkey()),
-    })
 }

@@ -8,6 +8,7 @@ use super::{
     qp_inner::{
         Cqe,
         QpInner,
+        Requests,
         Side,
         Target, //
     },
@@ -57,40 +58,70 @@ pub(super) unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut binding
     let Ok(open) = qp.enter_closing() else {
         return;
     };
-    let mut completion = Completion::from_raw(wc, side == Side::Recv, qp.qp_type == QpType::Ud);
-    qp.note(&completion);
     match (side, target) {
-        (Side::Send, Target::Slot(slot)) => {
+        (Side::Send, Target::Slot(slot)) if wc.status == bindings::ib_wc_status_IB_WC_SUCCESS => {
+            // SAFETY: By the invariants of `Open` the requests are this queue pair's. The completion
+            // is that of the request in the slot.
+            unsafe { open.requests.sent(&qp, Some(slot), &Completion::SUCCESS) }
+        }
+        (Side::Recv, Target::Slot(slot)) => {
+            let mut completion = Completion::SUCCESS;
+            completion.read_receive(wc, qp.qp_type == QpType::Ud);
+            qp.note(&completion);
+            // SAFETY: As for a send, or else it is a flush, after which no request is carried out.
+            unsafe { open.requests.received(&qp, None, slot, &mut completion) }
+        }
+        // SAFETY: By the invariants of `Open` the requests are this queue pair's.
+        _ => unsafe { done_otherwise(&qp, open.requests, side, target, wc) },
+    }
+    // The lock of the slots orders this with the drain's look at them.
+    if qp.is_closing() {
+        qp.progress.ring();
+    }
+}
+
+/// Takes the completion of a send that failed, of a link or of a marker.
+///
+/// # Safety
+///
+/// `requests` belong to `qp`, whose device has given `wc` for that side and target.
+#[inline(never)]
+unsafe fn done_otherwise(
+    qp: &Arc<QpInner>,
+    requests: &dyn Requests,
+    side: Side,
+    target: Target,
+    wc: &bindings::ib_wc,
+) {
+    let mut completion = match wc.status {
+        bindings::ib_wc_status_IB_WC_SUCCESS => Completion::SUCCESS,
+        _ => Completion::of_failure(wc),
+    };
+    qp.note(&completion);
+    match target {
+        Target::Slot(slot) => {
             // The end of a chain is flushed when an earlier link fails.
             if completion.status() == Status::Flushed {
                 if let cause @ 1.. = qp.link_failure.xchg(0, Relaxed) {
                     completion = Completion::of(Status::from_raw(cause));
                 }
             }
-            // SAFETY: By the invariants of `Open` the requests are this queue pair's. The completion
-            // is that of the request in the slot, or else a flush, after which none is carried out.
-            unsafe { open.requests.sent(&qp, Some(slot), &completion) };
+            // SAFETY: The caller vouches for the requests. The completion is that of the request in
+            // the slot, or else a flush, after which none is carried out.
+            unsafe { requests.sent(qp, Some(slot), &completion) };
         }
-        // SAFETY: As for a send.
-        (Side::Recv, Target::Slot(slot)) => unsafe {
-            open.requests.received(&qp, None, slot, completion)
-        },
-        (_, Target::Link) => {
+        Target::Link => {
             if !matches!(completion.status(), Status::Success | Status::Flushed) {
                 qp.link_failure.store(wc.status, Relaxed);
             }
         }
-        (_, Target::Marker) => {
+        Target::Marker => {
             if side == Side::Send {
-                // SAFETY: By the invariants of `Open` the requests are this queue pair's.
-                unsafe { open.requests.sent(&qp, None, &Completion::FLUSHED) };
+                // SAFETY: The caller vouches for the requests.
+                unsafe { requests.sent(qp, None, &Completion::FLUSHED) };
             }
             qp.marked[side as usize].store(true, Release);
         }
-    }
-    // The lock of the slots orders this with the drain's look at them.
-    if qp.is_closing() {
-        qp.progress.ring();
     }
 }
 

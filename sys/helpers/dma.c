@@ -26,6 +26,11 @@ void rdma_rs_helper_ib_dma_unmap_single(struct ib_device *device, u64 addr, size
 	ib_dma_unmap_single(device, addr, size, direction);
 }
 
+bool rdma_rs_helper_ib_dma_need_sync(struct ib_device *device, u64 addr)
+{
+	return !ib_uses_virt_dma(device) && dma_need_sync(device->dma_device, addr);
+}
+
 void rdma_rs_helper_ib_dma_sync_for_cpu(struct ib_device *device, u64 addr, size_t size)
 {
 	ib_dma_sync_single_for_cpu(device, addr, size, DMA_BIDIRECTIONAL);

@@ -22,13 +22,14 @@ const READ: u32 = 1;
 const CHAIN: u32 = 2;
 const UNSIGNALLED: u32 = 3;
 const INLINE: u32 = 4;
-const EXPOSE: u32 = 5;
+const PAIR: u32 = 5;
+const EXPOSE: u32 = 6;
 
 const LEN: usize = 34 * PAGE_SIZE;
 
 /// Posts each job again when it has succeeded.
 pub(crate) struct Worker {
-    pub(crate) rounds: [Atomic<u32>; 6],
+    pub(crate) rounds: [Atomic<u32>; 7],
     running: Atomic<u32>,
     remote: SetOnce<RemoteBuffer>,
     srq: SetOnce<Srq<Logger>>,
@@ -38,7 +39,7 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn new(books: &Arc<Books>) -> Result<Arc<Self>> {
         let this = Self {
-            rounds: [0; 6].map(Atomic::new),
+            rounds: [0; 7].map(Atomic::new),
             running: Atomic::new(0),
             remote: SetOnce::new(),
             srq: SetOnce::new(),
@@ -67,6 +68,7 @@ impl Worker {
             READ => qp.post_read(job, remote, Job::all),
             CHAIN => qp.post_write_and_send(job, remote, |it, _| it.all()),
             UNSIGNALLED => qp.post_send(Request::new(job).unsignalled()),
+            PAIR => qp.post_send(Request::new(job).after_write(RemoteBuffer { len: 8, ..remote })),
             _ => qp.post_send(Request::new(job).inline()),
         };
         if refusal(posted).is_some() {
@@ -159,7 +161,7 @@ impl Busy {
         b.1.wait_for_room(1, 0, PATIENCE)?;
 
         worker.aim(_exposure.remote());
-        for what in [WRITE, READ, CHAIN, UNSIGNALLED, UNSIGNALLED, INLINE] {
+        for what in [WRITE, READ, CHAIN, UNSIGNALLED, UNSIGNALLED, INLINE, PAIR] {
             worker.start(&a.1, what, rig.job(8, LEN * usize::from(what <= CHAIN))?);
         }
         *exposer.tools.lock() = Some((pool, a.1));

@@ -65,8 +65,13 @@ impl Scene {
                 .map(|it| it.invalidate(&b.qp).map(Job::back))
                 .is_some(),
             80..90 => exposure().is_some(),
-            90..110 => taken(a.read(rig.job(0, LEN)?, target)),
-            110..130 => taken(a.write(rig.job(0, LEN)?, target)),
+            90..95 => taken(a.qp.post_read_into(rig.job(8, 0)?.lent(), target, Job::recv_segments)),
+            95..110 => taken(a.read(rig.job(0, LEN)?, target)),
+            110..115 => {
+                let first = target.part(0..8)?;
+                taken(a.send(rig.job(8, 0)?, |it| it.after_write(first).unsignalled()))
+            }
+            115..130 => taken(a.write(rig.job(0, LEN)?, target)),
             130..140 => {
                 taken(a.qp.post_write_and_send(rig.job(0, LEN)?.lent(), target, |it, _| it.all()))
             }

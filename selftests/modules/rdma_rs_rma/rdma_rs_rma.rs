@@ -63,6 +63,7 @@ mod bad_peer;
 mod busy;
 #[path = "../common/control.rs"]
 mod control;
+mod direct;
 mod events;
 mod exposures;
 mod job;
@@ -118,6 +119,10 @@ fn run(rig: &Rig, case: &str) -> Result {
         "depth_zero" => transfers::depth_zero,
         "bad_transfers" => transfers::refused,
         "broken_chain" => transfers::broken_chain,
+        "after_write" => direct::after_write,
+        "pair_room" => direct::room,
+        "read_into" => direct::read_into,
+        "broken_pair" => direct::broken_pair,
         "local" => exposures::local,
         "remote" => exposures::remote,
         "outlives" => exposures::outlives,
