@@ -10,6 +10,7 @@ use crate::{
         Origin, //
     },
     sys::debugfs::{
+        has_room,
         Dir,
         Listing, //
     },
@@ -19,7 +20,8 @@ use kernel::{
     fmt,
     prelude::*,
     seq_file::SeqFile,
-    seq_print, //
+    seq_print,
+    sync::rcu, //
 };
 
 /// The directory, removed on drop.
@@ -54,13 +56,17 @@ struct Gids;
 impl Listing for Gids {
     fn show(file: &SeqFile) -> Result {
         seq_print!(file, "DEV PORT INDEX GID TYPE NETDEV IP UP IFINDEX NETNS\n");
-        gid_cache::for_each_entry(|device, entry, guard| {
-            let netdev = entry.netdev_any_state(guard).ok();
+        gid_cache::for_each_entry(|device, entry| {
+            let guard = &rcu::read_lock();
+            let netdev = match entry.netdev_any_state(guard) {
+                Err(EINVAL) => return true,
+                netdev => netdev.ok(),
+            };
             let now = Origin::of(netdev, guard);
             seq_print!(
                 file,
                 "{} {} {} {:#} {} {} {} ",
-                device.name(),
+                device,
                 entry.port(),
                 entry.index(),
                 entry.gid(),
@@ -72,8 +78,8 @@ impl Listing for Gids {
                 Some(state) => seq_print!(file, "{} {} {}\n", state, now.ifindex, now.namespace),
                 None => seq_print!(file, "- - -\n"),
             }
-        });
-        Ok(())
+            has_room(file)
+        })
     }
 }
 

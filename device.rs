@@ -150,15 +150,30 @@ impl Device {
     /// C: `rdma_protocol_ib`, `rdma_protocol_roce`, `rdma_protocol_iwarp`.
     #[inline(always)]
     pub fn transport(&self, port: u32) -> Result<Transport> {
+        self.immutable(port)?;
+        // SAFETY: That was checked.
+        unsafe { self.transport_if_any(port) }.ok_or(EINVAL)
+    }
+
+    /// Returns the transport of `port`, unless that is a 0 which the device lacks.
+    ///
+    /// # Safety
+    ///
+    /// `port` is one of its ports, or 0.
+    #[inline(always)]
+    pub(crate) unsafe fn transport_if_any(&self, port: u32) -> Option<Transport> {
         const ROCE: u32 =
             bindings::RDMA_CORE_CAP_PROT_ROCE | bindings::RDMA_CORE_CAP_PROT_ROCE_UDP_ENCAP;
 
-        Ok(match self.immutable(port)?.core_cap_flags {
-            flags if flags & ROCE != 0 => Transport::Roce,
-            flags if flags & bindings::RDMA_CORE_CAP_PROT_IB != 0 => Transport::InfiniBand,
-            flags if flags & bindings::RDMA_CORE_CAP_PROT_IWARP != 0 => Transport::Iwarp,
-            _ => Transport::Other,
-        })
+        // SAFETY: By the type invariants.
+        let data = unsafe { (*self.as_ptr()).port_data }.wrapping_add(port as usize);
+        // SAFETY: As in `immutable`. The array starts at 0, and is zeroed there if that is no port.
+        match unsafe { (*data).immutable.core_cap_flags } {
+            flags if flags & ROCE != 0 => Some(Transport::Roce),
+            flags if flags & bindings::RDMA_CORE_CAP_PROT_IB != 0 => Some(Transport::InfiniBand),
+            flags if flags & bindings::RDMA_CORE_CAP_PROT_IWARP != 0 => Some(Transport::Iwarp),
+            _ => self.ports().contains(&port).then_some(Transport::Other),
+        }
     }
 
     /// Tells whether it is an iWARP device, whose ports are all alike.

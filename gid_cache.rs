@@ -111,7 +111,8 @@ pub(crate) use self::{
     history::Change,
     lookup::{
         entry_of,
-        exact_table, //
+        exact_table,
+        is_likely_first, //
     },
     pin::holders,
 };

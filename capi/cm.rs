@@ -91,7 +91,6 @@ unsafe extern "C" fn rdma_rs_consumer_reject_data(
     event: *mut rdma_cm_event,
     len: *mut u8,
 ) -> *const c_void {
-    stats::count(Call::ConsumerRejectData);
     // SAFETY: By the safety requirements.
     let id = unsafe { IdRef::from_raw(id.cast()) };
     // SAFETY: By the safety requirements.
@@ -99,6 +98,7 @@ unsafe extern "C" fn rdma_rs_consumer_reject_data(
     let (data, length) = found.unwrap_or((core::ptr::null(), 0));
     // SAFETY: By the safety requirements.
     unsafe { len.write(length) };
+    stats::count(Call::ConsumerRejectData);
     data
 }
 check_signature!(rdma_rs_consumer_reject_data);

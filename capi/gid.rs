@@ -14,6 +14,7 @@ use crate::{
     device::Device,
     gid_cache::{
         exact_table,
+        is_likely_first,
         CoreAttr,
         CoreRef,
         Gid,
@@ -82,11 +83,13 @@ unsafe extern "C" fn rdma_rs_put_gid_attr(attr: *const ib_gid_attr) {
 #[inline(always)]
 unsafe fn find<'a>(device: &'a Device, port: u32, key: &Key) -> Option<Option<CoreRef<'a>>> {
     let guard = rcu::read_lock();
-    let Some(entry) = exact_table(device, port, &guard)?.find(key, &guard) else {
-        return Some(None);
+    let index = match exact_table(device, port, &guard).map(|it| it.find(key, &guard)) {
+        Some(Some(entry)) => entry.index(),
+        Some(None) => return Some(None),
+        None => is_likely_first(device, port, &key.gid, &guard).then_some(0)?,
     };
     // SAFETY: By the safety requirements.
-    let attr = unsafe { CoreRef::get(device, port, entry.index()) }.ok()?;
+    let attr = unsafe { CoreRef::get(device, port, index) }.ok()?;
     // The slot may have changed since the last event.
     key.finds(&attr.key()).then_some(Some(attr))
 }

@@ -200,7 +200,8 @@ impl IdRef {
 
     #[inline(always)]
     pub(crate) fn transport(&self) -> Option<Transport> {
-        self.device()?.transport(self.port()?).ok()
+        // SAFETY: rdma_cm gives an id a port of its device, or leaves the number 0.
+        unsafe { self.device()?.transport_if_any(self.port()?) }
     }
 
     pub(super) fn is_datagram(&self) -> bool {

@@ -86,8 +86,8 @@ impl Origin {
 /// # Invariants
 ///
 /// - It lives in a `KBox`, and `refcount` is above zero for as long as it is borrowed.
-/// - `netdev` and `owner` are cleared when it leaves its table. The table's count and `netdev_ref`
-///   are given up a grace period later.
+/// - `netdev` and `owner` are cleared by the time that it leaves its table. The table's count and
+///   `netdev_ref` are given up a grace period later.
 /// - Only that release touches `netdev_ref` and `rcu`.
 pub struct GidAttr {
     pub(super) key: Key,
@@ -172,9 +172,15 @@ impl GidAttr {
         };
         // SAFETY: By the type invariants, `netdev_ref` outlasts the pointer by a grace period.
         unsafe { entry.netdev.set(netdev) };
-        // SAFETY: A port's table is emptied a grace period before the port is freed.
+        // SAFETY: A port's entries are made stale a grace period before the port is freed.
         unsafe { entry.owner.set(Some(port)) };
         Some(entry)
+    }
+
+    /// Cuts the ways to its netdev and its port.
+    pub(super) fn make_stale(&self) {
+        self.netdev.clear();
+        self.owner.clear();
     }
 
     /// Marks the entry stale, and gives up the table's count after a grace period.
@@ -183,8 +189,7 @@ impl GidAttr {
     ///
     /// The caller hands over that count, and new readers can no longer find the entry.
     pub(super) unsafe fn retire(&self) {
-        self.netdev.clear();
-        self.owner.clear();
+        self.make_stale();
         // SAFETY: The count keeps the entry until the callback, and the module ends with
         // `rcu_barrier`. An entry is retired once.
         unsafe { bindings::call_rcu(self.rcu.get(), Some(Self::release)) };
@@ -214,6 +219,7 @@ impl GidAttr {
     }
 
     /// Tells whether `attr` is what this entry is a copy of.
+    #[inline]
     pub(crate) fn mirrors(&self, attr: &CoreAttr) -> bool {
         self.index == attr.index() && self.key == attr.key()
     }

@@ -12,6 +12,7 @@ use super::{
     },
     port::Port,
     snapshot::{
+        count_alike,
         Row,
         Snapshot, //
     },
@@ -19,7 +20,10 @@ use super::{
 };
 use crate::{
     device::Device,
-    sys::work::Job, //
+    sys::{
+        work::Job,
+        Name, //
+    },
 };
 use core::ops::Range;
 use kernel::{
@@ -27,12 +31,10 @@ use kernel::{
     sync::{
         aref::ARef,
         global_lock,
-        rcu::{
-            self,
-            Guard, //
-        },
-        Arc,
+        rcu,
+        Arc, //
     },
+    task::might_sleep,
     time::Msecs,
 };
 
@@ -63,14 +65,15 @@ enum Cause {
 /// The only one is in [`STATE`], and so is the only `Journal`: who has either exclusively is the
 /// only writer of all tables and of the port map.
 struct State {
-    ports: KVec<KBox<Port>>,
+    /// The ports of each.
+    devices: KVec<KVVec<Port>>,
     snapshot: Snapshot,
     journal: Journal,
 }
 
 impl State {
     const EMPTY: Self = Self {
-        ports: KVec::new(),
+        devices: KVec::new(),
         snapshot: Snapshot::new(),
         journal: Journal {
             history: History::new(),
@@ -78,33 +81,62 @@ impl State {
         },
     };
 
-    /// Scans each port for which `cause` gives one.
-    fn scan(&mut self, cause: impl Fn(&Port) -> Option<Cause>) {
-        for port in self.ports.iter() {
-            let Some(cause) = cause(port) else { continue };
-            let rows = self.snapshot.take(port);
-            let result = rows.and_then(|rows| self.journal.merge(port, rows, cause));
-            port.set_behind(result.is_err());
-            // ib_core reloads a silent table by deleting and adding each entry, and the scan may
-            // have fallen between the two.
-            if result.is_err() || (result == Ok(true) && port.is_silent()) {
-                port.request_scan(RETRY);
+    /// Scans each port for which `cause` gives one, of the devices that are `meant`.
+    fn scan(&mut self, meant: impl Fn(&[Port]) -> bool, cause: impl Fn(&Port) -> Option<Cause>) {
+        for ports in self.devices.iter().filter(|ports| meant(ports)) {
+            // ib_core gives all the ports at once.
+            let mut snapshot = None;
+            for port in ports.iter() {
+                let Some(cause) = cause(port) else { continue };
+                let result = match next_addition(port, cause) {
+                    Some(index) => self.journal.add(port, index, false).map(|()| true),
+                    None => snapshot
+                        .get_or_insert_with(|| self.snapshot.take(port.device()))
+                        .and_then(|()| self.journal.merge(port, self.snapshot.of(port), cause)),
+                };
+                port.set_behind(result.is_err());
+                // ib_core reloads a silent table by deleting and adding each entry, and the scan may
+                // have fallen between the two.
+                if result.is_err() || (result == Ok(true) && port.is_silent()) {
+                    port.request_scan(RETRY);
+                }
             }
         }
     }
 
     fn scan_silent(&mut self) {
-        self.scan(|port| port.is_silent().then_some(Cause::Doubt));
+        self.scan(|_| true, |port| port.is_silent().then_some(Cause::Doubt));
     }
 
-    fn for_each_entry(&self, mut visit: impl FnMut(&Device, &GidAttr, &Guard)) {
-        for port in self.ports.iter() {
-            let guard = rcu::read_lock();
-            for entry in port.table.iter(&guard) {
-                visit(port.device(), entry, &guard);
+    /// Returns every entry, by device, port and slot.
+    fn entries(&mut self) -> Result<KVVec<ARef<GidAttr>>> {
+        self.scan_silent();
+        let ports = || self.devices.iter().flatten();
+        let count = ports().map(|port| port.table.iter(&rcu::read_lock()).count());
+        let mut entries = KVVec::with_capacity(count.sum(), GFP_KERNEL)?;
+        for port in ports() {
+            for entry in port.table.iter(&rcu::read_lock()) {
+                entries.push_within_capacity(entry.into())?;
             }
         }
+        Ok(entries)
     }
+}
+
+fn are_of(ports: &[Port], device: &Device) -> bool {
+    ports.first().is_some_and(|port| port.device() == device)
+}
+
+/// Returns the first vacant slot that is not for a default GID, if an event has just filled it.
+///
+/// That is then all that has to be followed: each change has its own event, and one that finds no
+/// such addition compares the whole table.
+fn next_addition(port: &Port, cause: Cause) -> Option<u32> {
+    if cause != Cause::Event {
+        return None;
+    }
+    let index = port.table.first_vacant(port.default_slots())?;
+    port.core_get(index).is_ok().then_some(index)
 }
 
 global_lock! {
@@ -116,8 +148,9 @@ global_lock! {
 static CATCH_UP: Job = unsafe { Job::new(catch_up) };
 
 fn catch_up() {
-    let wanted = |port: &Port| port.take_scan_request().then_some(Cause::Doubt);
-    STATE.lock().scan(wanted);
+    // Each request is taken before the snapshot that serves it.
+    let wanted = |ports: &[Port]| ports.iter().filter(|it| it.take_scan_request()).count() > 0;
+    STATE.lock().scan(wanted, |_| Some(Cause::Doubt));
 }
 
 impl Journal {
@@ -125,6 +158,11 @@ impl Journal {
         for listener in self.listeners.iter() {
             listener.clone().changed(added, entry);
         }
+    }
+
+    fn removed(&mut self, port: &Port, entry: &GidAttr) {
+        self.history.removed(port, entry);
+        self.tell(false, entry);
     }
 
     /// Removes the entries in `slots`, and tells whether there were any.
@@ -135,8 +173,7 @@ impl Journal {
         for entry in port.table.range(slots, &guard) {
             // SAFETY: By the invariants of `State`.
             unsafe { port.table.remove(entry.index()) };
-            self.history.removed(port, entry);
-            self.tell(false, entry);
+            self.removed(port, entry);
             changed = true;
         }
         changed
@@ -163,12 +200,15 @@ impl Journal {
     /// Makes the table equal to `rows`, and tells whether it differed. Only additions can fail.
     fn merge(&mut self, port: &Port, rows: &[Row], cause: Cause) -> Result<bool> {
         let (mut next, mut changed, mut first_new) = (0, false, rows.len());
-        let guard = rcu::read_lock();
-        for (position, row) in rows.iter().enumerate() {
-            let index = row.index();
-            if index != next {
-                changed |= self.clear(port, next..index);
+        let (mut position, guard) = (0, rcu::read_lock());
+        loop {
+            if cause == Cause::Event {
+                let alike = count_alike(&rows[position..], port.table.slots(next, &guard), next);
+                (position, next) = (position + alike, next + alike as u32);
             }
+            let Some(row) = rows.get(position) else { break };
+            let index = row.index();
+            changed |= self.clear(port, next..index);
             next = index.saturating_add(1);
             let same =
                 |entry| (cause == Cause::Event && row.resembles(entry)) || port.confirms(entry);
@@ -176,6 +216,7 @@ impl Journal {
                 self.clear(port, index..next);
                 first_new = first_new.min(position);
             }
+            position += 1;
         }
         drop(guard);
         changed |= self.clear(port, next..u32::MAX);
@@ -220,23 +261,18 @@ pub(super) fn stop() {
 ///
 /// After success, [`remove_device`] returns before the device finishes unregistering.
 pub(super) unsafe fn add_device(device: &Device) -> Result {
-    let mut ports = KVec::new();
+    let mut ports = KVVec::with_capacity(device.ports().count(), GFP_KERNEL)?;
     for number in device.ports() {
         // SAFETY: By the safety requirements.
-        let port = unsafe { Port::new(device, number, &CATCH_UP) }?;
-        ports.push(KBox::new(port, GFP_KERNEL)?, GFP_KERNEL)?;
+        ports.push_within_capacity(unsafe { Port::new(device, number, &CATCH_UP) }?)?;
     }
 
     let mut state = STATE.lock();
     state.snapshot.reserve(device)?;
-    state.ports.reserve(ports.len(), GFP_KERNEL)?;
-    let first = state.ports.len();
-    for port in ports {
-        // The room is reserved.
-        let _ = state.ports.push_within_capacity(port);
-    }
-    for port in state.ports.iter().skip(first) {
-        // SAFETY: By the invariants of `State`. `remove_device` waits before it frees the box.
+    state.devices.push(ports, GFP_KERNEL)?;
+    for port in state.devices.last().into_iter().flatten() {
+        // SAFETY: By the invariants of `State`. The vector never grows, and `remove_device` waits
+        // before it frees that.
         unsafe { port.publish() };
     }
     Ok(())
@@ -244,67 +280,49 @@ pub(super) unsafe fn add_device(device: &Device) -> Result {
 
 /// Makes every entry of `device` stale, and forgets its ports. Waits for no holder.
 pub(super) fn remove_device(device: &Device) {
-    for port in STATE
-        .lock()
-        .ports
-        .iter()
-        .filter(|port| port.device() == device)
-    {
+    let mut state = STATE.lock();
+    let at = state.devices.iter().position(|ports| are_of(ports, device));
+    let Some(ports) = at.and_then(|at| state.devices.remove(at).ok()) else {
+        return;
+    };
+    for port in ports.iter() {
         // SAFETY: By the invariants of `State`.
         unsafe { port.withdraw() };
+        // A reader that has the port must not take an emptied table for ib_core's, so they stay in it.
+        for entry in port.table.iter(&rcu::read_lock()) {
+            entry.make_stale();
+            state.journal.removed(port, entry);
+        }
     }
-    // A reader that already has a port must not take its emptied table for ib_core's.
+    drop(state);
     rcu::synchronize_rcu();
-    loop {
-        let mut state = STATE.lock();
-        let at = state.ports.iter().position(|port| port.device() == device);
-        let Some(port) = at.and_then(|at| state.ports.remove(at).ok()) else {
-            return;
-        };
-        state.journal.clear(&port, 0..u32::MAX);
-        drop(state);
-        // Entries led to the port too.
-        rcu::synchronize_rcu();
-    }
 }
 
 /// Scans every port of `device`, even one that an earlier scan has caught up.
 pub(super) fn scan_device(device: &Device) {
-    let doubt = |port: &Port| (port.device() == device).then_some(Cause::Doubt);
-    STATE.lock().scan(doubt);
+    let meant = |ports: &[Port]| are_of(ports, device);
+    STATE.lock().scan(meant, |_| Some(Cause::Doubt));
 }
 
 /// Follows an event of `device`. `changed` is the port whose GIDs it says have changed.
 pub(super) fn update(device: &Device, changed: Option<u32>) {
-    STATE.lock().scan(|port| {
-        if port.device() != device {
-            None
-        } else if !port.is_exact() {
-            Some(Cause::Doubt)
-        } else {
-            (changed == Some(port.number())).then_some(Cause::Event)
-        }
+    let meant = |ports: &[Port]| are_of(ports, device);
+    STATE.lock().scan(meant, |port| match port.is_exact() {
+        true => (changed == Some(port.number())).then_some(Cause::Event),
+        false => Some(Cause::Doubt),
     });
 }
 
 /// Returns every entry, and calls `then` before any further change is made.
-fn with_entries(then: impl FnOnce(&mut Journal) -> Result) -> Result<KVVec<ARef<GidAttr>>> {
+fn with_entries(then: impl FnOnce(&mut State) -> Result) -> Result<KVVec<ARef<GidAttr>>> {
     let mut state = STATE.lock();
-    state.scan_silent();
-    let mut count = 0;
-    state.for_each_entry(|_, _, _| count += 1);
-    let mut entries = KVVec::with_capacity(count, GFP_KERNEL)?;
-    state.for_each_entry(|_, entry, _| {
-        // The room is reserved.
-        let _ = entries.push_within_capacity(entry.into());
-    });
-    then(&mut state.journal)?;
-    Ok(entries)
+    let entries = state.entries()?;
+    then(&mut state).map(|()| entries)
 }
 
 /// Returns every entry, and tells `listener` of each change from then on.
 pub(super) fn listen(listener: Arc<dyn Listener>) -> Result<KVVec<ARef<GidAttr>>> {
-    with_entries(|journal| Ok(journal.listeners.push(listener, GFP_KERNEL)?))
+    with_entries(|state| Ok(state.journal.listeners.push(listener, GFP_KERNEL)?))
 }
 
 /// Returns every entry, and calls `reset` before any further change is made.
@@ -320,11 +338,32 @@ pub(super) fn unlisten(listener: &dyn Listener) {
     listeners.retain(|other| !core::ptr::addr_eq(&**other, listener));
 }
 
-/// Calls `visit` for every entry of every device. Sleeps.
-pub(crate) fn for_each_entry(visit: impl FnMut(&Device, &GidAttr, &Guard)) {
-    let mut state = STATE.lock();
-    state.scan_silent();
-    state.for_each_entry(visit);
+/// Calls `visit` for every entry, with the name of its device, until that returns false.
+///
+/// Changes go on meanwhile, so an entry may be stale by its turn. Sleeps.
+pub(crate) fn for_each_entry(mut visit: impl FnMut(&Name<64>, &GidAttr) -> bool) -> Result {
+    let mut devices = KVec::new();
+    let entries = with_entries(|state| {
+        for device in state
+            .devices
+            .iter()
+            .flat_map(|it| it.first())
+            .map(Port::device)
+        {
+            devices.push((device.index(), device.name()), GFP_KERNEL)?;
+        }
+        Ok(())
+    })?;
+    let mut entries = entries.iter().peekable();
+    for (index, name) in &devices {
+        while let Some(entry) = entries.next_if(|it| it.device_index() == *index) {
+            might_sleep();
+            if !visit(name, entry) {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Calls `visit` for every change in the history, oldest first. Sleeps.

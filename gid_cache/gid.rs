@@ -90,7 +90,8 @@ impl From<Ipv6Addr> for Gid {
 impl From<Ipv4Addr> for Gid {
     #[inline]
     fn from(address: Ipv4Addr) -> Self {
-        Self([0, (0xffff << 32 | u64::from(address.to_bits())).to_be()])
+        let [a, b, c, d] = address.octets();
+        Self([0, u64::from_ne_bytes([0, 0, 0xff, 0xff, a, b, c, d])])
     }
 }
 

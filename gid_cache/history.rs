@@ -14,6 +14,10 @@ use crate::sys::{
     trace,
     Name, //
 };
+use core::{
+    iter,
+    mem, //
+};
 use kernel::{
     prelude::*,
     time::{
@@ -23,6 +27,7 @@ use kernel::{
 };
 
 const CAPACITY: usize = 1024;
+const BUCKETS: usize = 256;
 
 /// An addition or a removal.
 pub(crate) struct Change {
@@ -39,6 +44,8 @@ pub(crate) struct Change {
     pub(crate) moved_from: Option<u16>,
     /// The first few empty slots below the one that ib_core chose. Zero is none.
     passed_over: [u16; 4],
+    /// The number of the change before it in its bucket.
+    earlier: u64,
 }
 
 impl Change {
@@ -55,7 +62,17 @@ impl Change {
             origin: entry.origin,
             moved_from: None,
             passed_over: [0; 4],
+            earlier: 0,
         }
+    }
+
+    /// Changes that concern the same have the same bucket.
+    fn bucket(&self) -> usize {
+        let name = self.origin.name.as_cstr().to_bytes().iter().copied();
+        let bytes = Iterator::chain(self.gid.to_bytes().into_iter(), name);
+        bytes.fold(0usize, |sum, byte| {
+            sum.wrapping_mul(31).wrapping_add(byte.into())
+        }) % BUCKETS
     }
 
     /// A netdev that is deleted and made again keeps its name, but not its index.
@@ -73,22 +90,46 @@ impl Change {
     }
 }
 
-pub(super) struct History(Ring<Change>);
+/// Changes are numbered from 1.
+pub(super) struct History {
+    changes: Ring<Change>,
+    count: u64,
+    /// The number of the last change in each bucket.
+    latest: KVec<u64>,
+}
 
 impl History {
     /// Makes a history that keeps nothing.
     pub(super) const fn new() -> Self {
-        Self(Ring::new())
+        Self {
+            changes: Ring::new(),
+            count: 0,
+            latest: KVec::new(),
+        }
     }
 
     pub(super) fn allocate() -> Result<Self> {
-        Ok(Self(Ring::with_capacity(CAPACITY)?))
+        Ok(Self {
+            changes: Ring::with_capacity(CAPACITY)?,
+            count: 0,
+            latest: KVec::from_elem(0, BUCKETS, GFP_KERNEL)?,
+        })
+    }
+
+    /// Returns the last change that concerns the same as `change`.
+    fn last_like(&self, change: &Change) -> Option<&Change> {
+        let get = |number: u64| self.changes.newest((self.count - number) as usize);
+        iter::successors(
+            get(*self.latest.get(change.bucket())?),
+            |it| get(it.earlier),
+        )
+        .find(|old| old.concerns_the_same(change))
     }
 
     /// Logs an addition. If ib_core `passed_over` slots to make it, they are still vacant.
     pub(super) fn added(&mut self, port: &Port, entry: &GidAttr, passed_over: bool) {
         let mut change = Change::new(true, port, entry);
-        let last = self.iter().rfind(|old| old.concerns_the_same(&change));
+        let last = self.last_like(&change);
         let old = last.filter(|old| !old.added && old.index != change.index);
         change.moved_from = old.map(|old| old.index);
 
@@ -111,7 +152,7 @@ impl History {
         self.log(Change::new(false, port, entry));
     }
 
-    fn log(&mut self, change: Change) {
+    fn log(&mut self, mut change: Change) {
         trace::gid_changed(
             change.added,
             &trace::GidEvent {
@@ -124,11 +165,15 @@ impl History {
                 namespace: change.origin.namespace,
             },
         );
-        self.0.push(change);
+        self.count += 1;
+        if let Some(latest) = self.latest.get_mut(change.bucket()) {
+            change.earlier = mem::replace(latest, self.count);
+        }
+        self.changes.push(change);
     }
 
     /// Returns the changes, oldest first.
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &Change> {
-        self.0.iter()
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter()
     }
 }

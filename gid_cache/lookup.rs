@@ -6,6 +6,7 @@ use super::{
     port::Port,
     table::Table,
     CoreAttr,
+    CoreRef,
     Gid,
     GidAttr,
     GidType,
@@ -34,6 +35,12 @@ use kernel::{
 #[inline(always)]
 pub(crate) fn exact_table<'g>(device: &Device, port: u32, guard: &'g Guard) -> Option<&'g Table> {
     Port::exact(device, port, guard).map(|port| &port.table)
+}
+
+/// Tells whether the first slot of a silent port is likely to have `gid`.
+#[inline(always)]
+pub(crate) fn is_likely_first(device: &Device, port: u32, gid: &Gid, guard: &Guard) -> bool {
+    Port::first_silent(device, port, guard).is_some_and(|it| it.gid().words()[1] == gid.words()[1])
 }
 
 /// Fails with `bad_port` if the device has no such port.
@@ -65,6 +72,25 @@ fn checked_slot<'g>(
         return Err(EAGAIN);
     }
     Ok(entry)
+}
+
+#[inline(never)]
+fn inexact_find<'g>(
+    device: &Device,
+    port: u32,
+    gid: &Gid,
+    gid_type: GidType,
+    netdev: Option<&NetDevice>,
+    guard: &'g Guard,
+) -> Result<&'g GidAttr> {
+    let key = Key::new(gid, gid_type, netdev);
+    if let Some(entry) = Port::first_silent(device, port, guard).filter(|it| key.finds(&it.key)) {
+        // SAFETY: By the invariants of `Port`, one of which was found under the guard.
+        if unsafe { CoreRef::get(device, port, 0) }.is_ok_and(|attr| entry.key == attr.key()) {
+            return Ok(entry);
+        }
+    }
+    checked_find(device, port, gid, gid_type, netdev, guard)
 }
 
 #[cold]
@@ -150,7 +176,7 @@ pub fn find_by_port<'g>(
         Some(table) => table
             .find(&Key::new(gid, gid_type, netdev), guard)
             .ok_or(ENOENT),
-        None => checked_find(device, port, gid, gid_type, netdev, guard),
+        None => inexact_find(device, port, gid, gid_type, netdev, guard),
     }
 }
 

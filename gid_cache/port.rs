@@ -121,6 +121,21 @@ impl Port {
         Self::find(bucket(device, number), guard, test)
     }
 
+    /// Returns the first entry of a silent port, which is nearly always its only one.
+    ///
+    /// If ib_core's first slot is what a search finds, no other slot needs a look.
+    #[inline(always)]
+    pub(super) fn first_silent<'g>(
+        device: &Device,
+        number: u32,
+        guard: &'g Guard,
+    ) -> Option<&'g GidAttr> {
+        let state = SILENT | u64::from(number);
+        let test = |it: &Self| it.device() == device && it.state.load(Ordering::Relaxed) == state;
+        let port = Self::find(bucket(device, number), guard, test)?;
+        port.table.get(0, guard).ok()?
+    }
+
     pub(super) fn of<'g>(device: &Device, number: u32, guard: &'g Guard) -> Option<&'g Self> {
         let test = |port: &Self| port.device() == device && port.number() == number;
         Self::find(bucket(device, number), guard, test)

@@ -46,6 +46,13 @@ impl<T> Ring<T> {
         }
     }
 
+    /// Returns the item that has `later` others after it.
+    pub(super) fn newest(&self, later: usize) -> Option<&T> {
+        let position = self.len.checked_sub(1)?.checked_sub(later)?;
+        let at = (self.first + position).checked_rem(self.items.len())?;
+        self.items.get(at)?.as_ref()
+    }
+
     /// Takes the oldest item.
     pub(super) fn pop(&mut self) -> Option<T> {
         let item = self.items.get_mut(self.first)?.take()?;
@@ -59,7 +66,7 @@ impl<T> Ring<T> {
     }
 
     /// Returns the items, oldest first.
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &T> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
         let (newer, older) = self.items.split_at_checked(self.first).unwrap_or_default();
         [older, newer].into_iter().flatten().flatten()
     }

@@ -23,6 +23,7 @@ impl Row {
     }
 
     /// Tells whether the row looks like a RoCE `entry`. Netdevs of two namespaces may look alike.
+    #[inline]
     pub(super) fn resembles(&self, entry: &GidAttr) -> bool {
         self.0.gid == entry.gid().words()
             && self.0.gid_type == entry.key.gid_type
@@ -30,14 +31,35 @@ impl Row {
     }
 }
 
+/// Returns how many of the first `rows` resemble the `slots` from `first` on, with no gap in either.
+#[inline(never)]
+pub(super) fn count_alike<'g>(
+    rows: &[Row],
+    slots: impl Iterator<Item = Option<&'g GidAttr>>,
+    first: u32,
+) -> usize {
+    let alike = |((row, slot), index): &((&Row, Option<&GidAttr>), u32)| {
+        row.index() == *index && slot.is_some_and(|entry| row.resembles(entry))
+    };
+    rows.iter()
+        .zip(slots)
+        .zip(first..)
+        .take_while(alike)
+        .count()
+}
+
 /// A buffer that is large enough for every device that it was reserved for.
 pub(super) struct Snapshot {
     rows: KVVec<Row>,
+    count: usize,
 }
 
 impl Snapshot {
     pub(super) const fn new() -> Self {
-        Self { rows: KVVec::new() }
+        Self {
+            rows: KVVec::new(),
+            count: 0,
+        }
     }
 
     pub(super) fn reserve(&mut self, device: &Device) -> Result {
@@ -47,15 +69,20 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Returns the rows of `port` in the order of their slots. C: `rdma_query_gid_table`.
-    pub(super) fn take(&mut self, port: &Port) -> Result<&[Row]> {
+    /// Reads the tables of `device`. C: `rdma_query_gid_table`.
+    pub(super) fn take(&mut self, device: &Device) -> Result {
         let (buffer, len) = (self.rows.as_mut_ptr().cast(), self.rows.len());
         // SAFETY: The device is set up, and the buffer has that many rows, which are transparent.
-        let count = unsafe { bindings::rdma_query_gid_table(port.device().as_ptr(), buffer, len) };
-        let rows = self.rows.get(..usize::try_from(count)?).ok_or(EINVAL)?;
+        let count = unsafe { bindings::rdma_query_gid_table(device.as_ptr(), buffer, len) };
+        self.count = count.try_into()?;
+        Ok(())
+    }
 
+    /// Returns the rows of a port of that device, in the order of their slots.
+    pub(super) fn of(&self, port: &Port) -> &[Row] {
+        let rows = self.rows.get(..self.count).unwrap_or_default();
         let start = rows.partition_point(|row| row.0.port_num < port.number());
         let end = rows.partition_point(|row| row.0.port_num <= port.number());
-        rows.get(start..end).ok_or(EINVAL)
+        rows.get(start..end).unwrap_or_default()
     }
 }

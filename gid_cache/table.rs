@@ -166,6 +166,24 @@ impl Table {
         used.iter().filter_map(|slot| slot.get(guard))
     }
 
+    /// Returns what is in each slot from `first` on.
+    #[inline]
+    pub(super) fn slots<'g>(
+        &'g self,
+        first: u32,
+        guard: &'g Guard,
+    ) -> impl Iterator<Item = Option<&'g GidAttr>> {
+        let slots = self.slots.get(first as usize..).unwrap_or_default();
+        slots.iter().map(|slot| slot.get(guard))
+    }
+
+    /// Returns the lowest empty slot from `first` on.
+    pub(super) fn first_vacant(&self, first: u32) -> Option<u32> {
+        let guard = rcu::read_lock();
+        let skipped = self.slots(first, &guard).position(|it| it.is_none());
+        Some(first + skipped? as u32)
+    }
+
     /// Tells whether slot `index` exists and is empty.
     pub(super) fn is_vacant(&self, index: u32) -> bool {
         self.slots.get(index as usize).is_some_and(RcuPtr::is_null)

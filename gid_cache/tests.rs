@@ -161,7 +161,9 @@ mod table {
         (1..=5).for_each(|item| ring.push(item));
         assert!(ring.is_full() && ring.iter().eq(&[3, 4, 5]));
         assert_eq!(ring.pop(), Some(3));
-        assert!(!ring.is_full() && ring.iter().rev().eq(&[5, 4]));
+        assert!(!ring.is_full() && ring.iter().eq(&[4, 5]));
+        let newest = [0, 1, 2].map(|later| ring.newest(later).copied());
+        assert_eq!(newest, [Some(5), Some(4), None]);
         ring.clear();
         assert_eq!(ring.pop(), None);
 

@@ -31,6 +31,15 @@ pub(crate) trait Listing {
     fn show(file: &SeqFile) -> Result;
 }
 
+/// Tells whether more can be printed. If not, [`Listing::show`] starts again with a larger buffer.
+///
+/// C: `seq_has_overflowed`.
+pub(crate) fn has_room(file: &SeqFile) -> bool {
+    let raw = ptr::from_ref(file).cast::<bindings::seq_file>();
+    // SAFETY: `SeqFile` is transparent, and by its invariants this thread may use the file.
+    unsafe { (*raw).count < (*raw).size }
+}
+
 /// A short file that also takes a boolean.
 pub(crate) trait Switch {
     /// Prints the whole file.
