@@ -62,13 +62,16 @@ impl Acceptor {
         let transfers = Transfers::new(count.min(depth), MAX_TRANSFER.div_ceil(PAGE_SIZE as u32));
         // With one to spare, a command too many arrives and is seen.
         let receives = depth + 1;
-        let entries = depth + transfers.cq_entries(&device)?;
+        // A response after a write takes two, beside those that are unsignalled.
+        let send_depth = depth.max(3);
+        let entries = send_depth + transfers.cq_entries(&device)?;
         let (equipment, _claim) =
             self.adapters
                 .equip(&device, entries, receives, self.data_size)?;
 
         let init = QpInit::new(&equipment.pd, &equipment.cq)
-            .send_depth(depth)
+            .send_depth(send_depth)
+            .send_sges(2)
             .recv_depth(receives)
             .recv_sges(Capsule::segments(data_size))
             .inline_size(CQE_LEN as u32)
@@ -98,6 +101,7 @@ impl Acceptor {
             equipment.srq.clone(),
             &device,
             depth,
+            send_depth,
         );
         let queue = Queue::new(&self.port, (addresses.0.ip(), addresses.1.ip()), link)?;
         wire.queue.populate(queue.clone());

@@ -17,7 +17,8 @@ use crate::{
         PortConfig,
         Transport, //
     },
-    port::Port, //
+    port::Port,
+    staging::Staging, //
 };
 use core::mem;
 use kernel::{
@@ -46,14 +47,17 @@ type Queue = Arc<nvmet::Queue<Link>>;
 type Command = nvmet::Command<Link>;
 type Request = nvmet::Request<Link>;
 
+/// One response in this many asks for a completion, which brings the commands of all back.
+const SIGNAL_EVERY: u32 = 16;
+
 /// What a command needs besides the core's part.
 pub(crate) struct Context {
     /// Until the core is done with it.
     capsule: Option<Capsule>,
-    /// For the capsule's data.
+    /// For the capsule's data, or the page of `staging`.
     table: SgTable,
     /// Data that is not in the capsule, and where the host has it.
-    pages: Option<Pages>,
+    staging: Staging,
     to_host: Option<RemoteBuffer>,
     invalidate: Option<u32>,
     response: DmaBuffer,
@@ -61,8 +65,12 @@ pub(crate) struct Context {
 
 impl Context {
     fn list(&mut self) -> Result<SgList<'_>> {
-        let pages = self.pages.as_mut().ok_or(EINVAL)?;
-        pages.list(0..pages.len())
+        self.staging.list(&mut self.table)
+    }
+
+    /// Returns whether its data goes in an RDMA write of a scatter list, whose posting sleeps.
+    fn needs_transfer(&self) -> bool {
+        self.to_host.is_some() && self.staging.mapped().is_none()
     }
 }
 
@@ -80,10 +88,13 @@ impl SendBuffer for Job {
     }
 
     fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
-        match self {
-            Self::Respond(command) => command.response.send_segments(segments),
-            Self::Fetch(..) => Err(EINVAL),
+        let Self::Respond(command) = self else {
+            return Err(EINVAL);
+        };
+        if let (Some(remote), Some(page)) = (command.to_host, command.staging.mapped()) {
+            segments.push_mapped(page, 0..remote.len as usize)?;
         }
+        command.response.send_segments(segments)
     }
 }
 
@@ -108,6 +119,8 @@ pub(crate) struct Link {
     device: DeviceRef,
     /// How many more commands the host may send before it gets a response.
     credit: Atomic<i32>,
+    responses: Atomic<u32>,
+    invalidates: bool,
     #[pin]
     lists: SpinLockIrq<Lists>,
 }
@@ -119,15 +132,18 @@ impl Link {
         srq: Option<Srq<Refiller>>,
         device: &DeviceRef,
         depth: u32,
+        send_depth: u32,
     ) -> impl PinInit<Self, Error> + use<'_> {
         // The host can have seen a send queue's worth of responses whose completions we have not.
-        let most = 2 * depth as usize;
+        let most = (depth + send_depth) as usize;
         try_pin_init!(Self {
             id,
             qp,
             srq,
             device: device.clone(),
             credit: Atomic::new(depth as i32),
+            responses: Atomic::new(0),
+            invalidates: Limits::of(device).has(Capability::MemoryManagement),
             lists <- new_spinlock_irq!(Lists {
                 idle: KVec::with_capacity(most, GFP_KERNEL)?,
                 unmade: most,
@@ -150,7 +166,7 @@ impl Link {
         Command::new(Context {
             capsule: None,
             table: SgTable::new(capsule::MAX_DATA_SIZE as usize / PAGE_SIZE, GFP_KERNEL)?,
-            pages: None,
+            staging: Staging::default(),
             to_host: None,
             invalidate: None,
             response: DmaBuffer::new(&self.device, KVec::zeroed(CQE_LEN, GFP_KERNEL)?)?,
@@ -169,10 +185,10 @@ impl Link {
         let _ = self.recycle(capsule.filter(|_| self.srq.is_some()));
     }
 
-    /// Sleeps, unless the job is a response without data.
+    /// Sleeps, unless the job is a response that needs no transfer.
     fn post(&self, job: Job) -> Result<(), PostError<Job>> {
-        let (to_host, invalidate) = match &job {
-            Job::Respond(command) => (command.to_host, command.invalidate),
+        let (to_host, invalidate, transfers) = match &job {
+            Job::Respond(it) => (it.to_host, it.invalidate, it.needs_transfer()),
             &Job::Fetch(_, remote) => {
                 return self.qp.post_read(job, remote, |job| match job {
                     Job::Fetch(request, _) => request.context().list(),
@@ -184,19 +200,22 @@ impl Link {
         if let Some(key) = invalidate {
             send = send.invalidate(key);
         }
-        let Some(remote) = to_host else {
+        let Some(remote) = to_host.filter(|_| transfers) else {
+            if let Some(remote) = to_host {
+                send = send.after_write(remote);
+            }
+            if self.responses.fetch_add(1, Relaxed) % SIGNAL_EVERY != 0 {
+                send = send.unsignalled();
+            }
             return self.qp.post_send(send);
         };
         self.qp.post_write_and_send(send, remote, |job, message| {
             let Job::Respond(command) = job else {
                 return Err(EINVAL);
             };
-            let Context {
-                response, pages, ..
-            } = &mut **command;
-            response.send_segments(message)?;
-            let pages = pages.as_mut().ok_or(EINVAL)?;
-            pages.list(0..pages.len())
+            let context = &mut **command;
+            context.response.send_segments(message)?;
+            context.staging.list(&mut context.table)
         })
     }
 }
@@ -254,13 +273,14 @@ fn begin(queue: &Queue, mut command: Command, capsule: Capsule, len: usize) {
         Err(Fault(status, at)) => return request.fail(status, Some(at)),
     };
     let context = request.context();
-    context.invalidate =
-        key.filter(|_| Limits::of(&queue.device).has(Capability::MemoryManagement));
-    if let Data::FromHost(remote) | Data::ToHost(remote) = data {
-        match Pages::zeroed(remote.len as usize, GFP_KERNEL) {
-            Ok(pages) => context.pages = Some(pages),
-            Err(_) => return request.fail(NVME_SC_INTERNAL, None),
-        }
+    context.invalidate = key.filter(|_| queue.invalidates);
+    let staged = match data {
+        Data::ToHost(remote) => context.staging.prepare(remote.len, Some(&queue.device)),
+        Data::FromHost(remote) => context.staging.prepare(remote.len, None),
+        _ => Ok(()),
+    };
+    if staged.is_err() {
+        return request.fail(NVME_SC_INTERNAL, None);
     }
     match data {
         Data::None => request.execute(|_| Ok(None)),
@@ -309,7 +329,7 @@ impl Transport for Link {
         command.response.copy_from_slice(&cqe);
         // The last two bytes are the status.
         command.to_host.take_if(|_| cqe[14..] != [0, 0]);
-        if command.to_host.is_none() {
+        if !command.needs_transfer() {
             return submit(queue, Job::Respond(command));
         }
         defer(queue, Job::Respond(command), false);
@@ -319,6 +339,11 @@ impl Transport for Link {
     fn resume(queue: &Queue) {
         let next = || queue.lists.lock().waiting.remove(0).ok();
         while next().is_some_and(|job| !post(queue, job, true)) {}
+    }
+
+    fn tend(&self) {
+        let take = |at: usize| Some(mem::take(&mut self.lists.lock().idle.get_mut(at)?.staging));
+        (0..).map_while(take).for_each(drop::<Staging>);
     }
 
     fn disconnect(&self) {
@@ -371,8 +396,9 @@ impl Handler for Wire {
             Job::Fetch(request, _) if check(queue, "an RDMA read", completion) => {
                 request.execute(|context| context.list().map(Some));
             }
-            Job::Respond(mut command) if check(queue, "a response", completion) => {
-                command.pages = None;
+            // The unsignalled ones come before the failure that flushes them, and has the cause.
+            Job::Respond(_) if completion.status() == Status::Flushed => {}
+            Job::Respond(command) if check(queue, "a response", completion) => {
                 let _ = queue.lists.lock().idle.push_within_capacity(command);
             }
             _ => {}

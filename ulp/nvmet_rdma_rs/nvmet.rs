@@ -86,6 +86,9 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     /// Is called every second while the port is enabled. May sleep.
     fn tend_port(port: &Self::Port);
 
+    /// Is called every second for each queue of an enabled port. May sleep.
+    fn tend(&self);
+
     /// Takes back a command that has its completion. Any context.
     fn respond(queue: &Arc<Queue<Self>>, command: Command<Self>);
 

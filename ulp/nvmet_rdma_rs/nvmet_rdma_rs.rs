@@ -21,6 +21,8 @@ mod handshake;
 mod link;
 #[forbid(unsafe_code)]
 mod port;
+#[forbid(unsafe_code)]
+mod staging;
 
 use kernel::prelude::*;
 

@@ -89,7 +89,7 @@ impl<T: Transport> WorkItem for Enabled<T> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        queue::close_all(|queue| Arc::ptr_eq(&queue.port.0, &this.port.0) && queue.is_overdue());
+        queue::tend_all(&this.port);
         T::tend_port(&this.transport);
         this.schedule();
     }

@@ -94,13 +94,14 @@ impl Core {
     }
 
     /// Returns whether its host has had time enough to send a Connect command.
-    pub(super) fn is_overdue(&self) -> bool {
+    fn is_overdue(&self) -> bool {
         self.controller().is_null() && self.since.elapsed().as_millis() > CONNECT_TIMEOUT
     }
 }
 
 trait Listed: Send + Sync {
     fn core(&self) -> &Core;
+    fn tend(&self);
     fn end(self: ArcBorrow<'_, Self>, state: State);
 }
 
@@ -137,6 +138,16 @@ pub(super) fn flush() {
 pub(super) fn close_all(is_meant: impl Fn(&Core) -> bool) {
     for queue in QUEUES.lock().iter().filter(|it| is_meant(it.core())) {
         queue.as_arc_borrow().end(State::Closed);
+    }
+}
+
+pub(super) fn tend_all(port: &Port) {
+    let is_its = |queue: &&Arc<dyn Listed>| Arc::ptr_eq(&queue.core().port.0, &port.0);
+    for queue in QUEUES.lock().iter().filter(is_its) {
+        match queue.core().is_overdue() {
+            true => queue.as_arc_borrow().end(State::Closed),
+            false => queue.tend(),
+        }
     }
 }
 
@@ -251,6 +262,10 @@ impl<T: Transport> Queue<T> {
 impl<T: Transport> Listed for Queue<T> {
     fn core(&self) -> &Core {
         &self.core
+    }
+
+    fn tend(&self) {
+        self.transport.tend();
     }
 
     fn end(self: ArcBorrow<'_, Self>, next: State) {
