@@ -61,7 +61,8 @@ qemu_command() {
 	append+=" sysctl.kernel.hung_task_timeout_secs=90 sysctl.kernel.hung_task_check_interval_secs=10"
 	append+=" softlockup_panic=1 sysctl.kernel.panic_on_rcu_stall=1"
 	append+=" printk.devkmsg=on log_buf_len=4M kunit.autorun=0 kasan_multi_shot"
-	append+=" mitigations=off cryptomgr.notests no_timer_check tsc=reliable swiotlb=force"
+	append+=" mitigations=off cryptomgr.notests no_timer_check tsc=reliable"
+	[ -n "${PLUGIN:-}" ] || append+=" swiotlb=force"
 	append+=" RUN=/src/$RUN"
 
 	QEMU=(qemu-system-x86_64 -nodefaults -no-user-config -display none -nic none -no-reboot -m 2G
@@ -77,6 +78,7 @@ qemu_command() {
 	else
 		QEMU+=(-accel "tcg,thread=multi" -cpu Westmere -smp 2)
 	fi
+	[ -z "${PLUGIN:-}" ] || QEMU+=(-plugin "$PLUGIN")
 	if [ -n "${SHARE:-}" ]; then
 		ROOT_BINDS+=(--bind "$SHARE" /mnt)
 		QEMU+=(-virtfs "local,path=/mnt,mount_tag=share,security_model=none,multidevs=remap")
@@ -132,7 +134,8 @@ judge_guest() {
 
 # run_guest [COMMAND...]: boots a guest with MODULES and runs COMMAND, or a
 # shell, in /src. It follows build_all and closes the build. ICOUNT, SHARE and
-# TIMEOUT are as for scripts/vm.
+# TIMEOUT are as for scripts/vm. PLUGIN is one for QEMU, and its guest does not
+# bounce DMA.
 run_guest() {
 	local status=0
 

@@ -43,11 +43,12 @@ add_fabric() {
 	done
 }
 
-# Loads the core and the host, and a disk whose requests complete in a hard interrupt.
+# add_cores [PARAMETER...]: loads the core and the host, and a disk whose requests complete in a
+# hard interrupt. The parameters are the disk's.
 add_cores() {
 	defer modprobe -r nvme-rdma nvmet null_blk
 	modprobe -a nvmet nvme-rdma
-	modprobe null_blk memory_backed=1 gb=1 irqmode=2 completion_nsec=10000
+	modprobe null_blk memory_backed=1 gb=1 irqmode=2 completion_nsec=10000 "$@"
 	[ -d "$NVMET" ] || mount -t configfs none /sys/kernel/config
 }
 
