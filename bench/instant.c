@@ -12,10 +12,6 @@
 
 #define CQ_SIZE 64
 
-static unsigned int ports = 1;
-module_param(ports, uint, 0444);
-MODULE_PARM_DESC(ports, "How many ports it has");
-
 struct instant {
 	struct ib_device ib;
 };
@@ -222,37 +218,58 @@ static const struct ib_device_ops operations = {
 	INIT_RDMA_OBJ_SIZE(ib_cq, instant_cq, ib),
 };
 
-static int __init instant_init(void)
+static void unplug(void)
 {
-	static struct device_dma_parameters parameters;
-	int err = -ENOMEM;
+	if (!instant)
+		return;
+	ib_unregister_device(&instant->ib);
+	ib_dealloc_device(&instant->ib);
+	instant = NULL;
+}
 
-	dma_device = root_device_register(KBUILD_MODNAME);
-	if (IS_ERR(dma_device))
-		return PTR_ERR(dma_device);
-	dma_device->dma_parms = &parameters;
+static int plug(const char *text, const struct kernel_param *param)
+{
+	unsigned int ports;
+	int err;
+
+	if (!dma_device || kstrtouint(text, 10, &ports))
+		return -EINVAL;
+	unplug();
+	if (!ports)
+		return 0;
 	instant = ib_alloc_device(instant, ib);
 	if (!instant)
-		goto unregister;
+		return -ENOMEM;
 	instant->ib.node_type = RDMA_NODE_IB_CA;
 	instant->ib.phys_port_cnt = ports;
 	instant->ib.num_comp_vectors = 1;
 	ib_set_device_ops(&instant->ib, &operations);
-	err = dma_coerce_mask_and_coherent(dma_device, DMA_BIT_MASK(64)) ?:
-	      ib_register_device(&instant->ib, "instant", dma_device);
-	if (!err)
-		return 0;
-	ib_dealloc_device(&instant->ib);
-unregister:
-	root_device_unregister(dma_device);
+	err = ib_register_device(&instant->ib, "instant", dma_device);
+	if (err)
+		ib_dealloc_device(&no_free_ptr(instant)->ib);
 	return err;
+}
+module_param_call(ports, plug, NULL, NULL, 0200);
+MODULE_PARM_DESC(ports, "Write to it to have a device with so many ports, or none");
+
+static int __init instant_init(void)
+{
+	static struct device_dma_parameters parameters;
+	struct device *device = root_device_register(KBUILD_MODNAME);
+
+	if (IS_ERR(device))
+		return PTR_ERR(device);
+	device->dma_parms = &parameters;
+	device->coherent_dma_mask = DMA_BIT_MASK(64);
+	device->dma_mask = &device->coherent_dma_mask;
+	dma_device = device;
+	return 0;
 }
 module_init(instant_init);
 
 static void __exit instant_exit(void)
 {
-	ib_unregister_device(&instant->ib);
-	ib_dealloc_device(&instant->ib);
+	unplug();
 	root_device_unregister(dma_device);
 }
 module_exit(instant_exit);

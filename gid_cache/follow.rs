@@ -129,14 +129,17 @@ fn are_of(ports: &[Port], device: &Device) -> bool {
 
 /// Returns the first vacant slot that is not for a default GID, if an event has just filled it.
 ///
-/// That is then all that has to be followed: each change has its own event, and one that finds no
-/// such addition compares the whole table.
+/// Nothing else is then compared. Each addition has an event of its own, under the table's mutex. So
+/// if the event of a deletion finds one here, that of the addition follows and compares everything.
 fn next_addition(port: &Port, cause: Cause) -> Option<u32> {
     if cause != Cause::Event {
         return None;
     }
     let index = port.table.first_vacant(port.default_slots())?;
-    port.core_get(index).is_ok().then_some(index)
+    let key = port.core_get(index).ok()?.key();
+    // A GID that is still in another slot has moved, and its deletion comes first.
+    let is_new = port.table.find(&key, &rcu::read_lock()).is_none();
+    is_new.then_some(index)
 }
 
 global_lock! {
@@ -203,7 +206,7 @@ impl Journal {
         let (mut position, guard) = (0, rcu::read_lock());
         loop {
             if cause == Cause::Event {
-                let alike = count_alike(&rows[position..], port.table.slots(next, &guard), next);
+                let alike = count_alike(&rows[position..], port.table.slots(next), next);
                 (position, next) = (position + alike, next + alike as u32);
             }
             let Some(row) = rows.get(position) else { break };

@@ -37,10 +37,10 @@ pub(crate) fn exact_table<'g>(device: &Device, port: u32, guard: &'g Guard) -> O
     Port::exact(device, port, guard).map(|port| &port.table)
 }
 
-/// Tells whether the first slot of a silent port is likely to have `gid`.
+/// Tells whether the first slot of a port is likely to have `gid`.
 #[inline(always)]
 pub(crate) fn is_likely_first(device: &Device, port: u32, gid: &Gid, guard: &Guard) -> bool {
-    Port::first_silent(device, port, guard).is_some_and(|it| it.gid().words()[1] == gid.words()[1])
+    Port::first(device, port, guard).is_some_and(|it| it.gid().words()[1] == gid.words()[1])
 }
 
 /// Fails with `bad_port` if the device has no such port.
@@ -74,23 +74,18 @@ fn checked_slot<'g>(
     Ok(entry)
 }
 
-#[inline(never)]
-fn inexact_find<'g>(
+/// Returns the entry in the first slot, if `key` finds it and ib_core still has it.
+#[inline(always)]
+fn confirmed_first<'g>(
     device: &Device,
     port: u32,
-    gid: &Gid,
-    gid_type: GidType,
-    netdev: Option<&NetDevice>,
+    key: &Key,
     guard: &'g Guard,
-) -> Result<&'g GidAttr> {
-    let key = Key::new(gid, gid_type, netdev);
-    if let Some(entry) = Port::first_silent(device, port, guard).filter(|it| key.finds(&it.key)) {
-        // SAFETY: By the invariants of `Port`, one of which was found under the guard.
-        if unsafe { CoreRef::get(device, port, 0) }.is_ok_and(|attr| entry.key == attr.key()) {
-            return Ok(entry);
-        }
-    }
-    checked_find(device, port, gid, gid_type, netdev, guard)
+) -> Option<&'g GidAttr> {
+    let entry = Port::first(device, port, guard).filter(|it| key.finds(&it.key))?;
+    // SAFETY: By the invariants of `Port`, one of which was found under the guard.
+    let attr = unsafe { CoreRef::get(device, port, 0) }.ok()?;
+    (entry.key == attr.key()).then_some(entry)
 }
 
 #[cold]
@@ -176,7 +171,10 @@ pub fn find_by_port<'g>(
         Some(table) => table
             .find(&Key::new(gid, gid_type, netdev), guard)
             .ok_or(ENOENT),
-        None => inexact_find(device, port, gid, gid_type, netdev, guard),
+        None => match confirmed_first(device, port, &Key::new(gid, gid_type, netdev), guard) {
+            Some(entry) => Ok(entry),
+            None => checked_find(device, port, gid, gid_type, netdev, guard),
+        },
     }
 }
 

@@ -121,21 +121,15 @@ impl Port {
         Self::find(bucket(device, number), guard, test)
     }
 
-    /// Returns the first entry of a silent port, which is nearly always its only one.
+    /// Returns the entry in a port's first slot, which on a silent one is nearly always the only one.
     ///
     /// If ib_core's first slot is what a search finds, no other slot needs a look.
     #[inline(always)]
-    pub(super) fn first_silent<'g>(
-        device: &Device,
-        number: u32,
-        guard: &'g Guard,
-    ) -> Option<&'g GidAttr> {
-        let state = SILENT | u64::from(number);
-        let test = |it: &Self| it.device() == device && it.state.load(Ordering::Relaxed) == state;
-        let port = Self::find(bucket(device, number), guard, test)?;
-        port.table.get(0, guard).ok()?
+    pub(super) fn first<'g>(device: &Device, number: u32, guard: &'g Guard) -> Option<&'g GidAttr> {
+        Self::of(device, number, guard)?.table.get(0, guard).ok()?
     }
 
+    #[inline(always)]
     pub(super) fn of<'g>(device: &Device, number: u32, guard: &'g Guard) -> Option<&'g Self> {
         let test = |port: &Self| port.device() == device && port.number() == number;
         Self::find(bucket(device, number), guard, test)
@@ -147,6 +141,7 @@ impl Port {
         unsafe { self.device.as_ref() }
     }
 
+    #[inline]
     pub(super) fn number(&self) -> u32 {
         self.state.load(Ordering::Relaxed) as u32
     }

@@ -8,9 +8,15 @@ use super::{
 };
 use crate::{
     device::Device,
-    sys::bindings, //
+    sys::{
+        bindings,
+        rcu::RcuPtr, //
+    },
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::rcu, //
+};
 
 /// One slot in use.
 #[derive(Clone, Default)]
@@ -25,7 +31,9 @@ impl Row {
     /// Tells whether the row looks like a RoCE `entry`. Netdevs of two namespaces may look alike.
     #[inline]
     pub(super) fn resembles(&self, entry: &GidAttr) -> bool {
-        self.0.gid == entry.gid().words()
+        let [low, high] = entry.gid().words();
+        self.0.gid[1] == high
+            && self.0.gid[0] == low
             && self.0.gid_type == entry.key.gid_type
             && self.0.netdev_ifindex as i32 == entry.origin.ifindex
     }
@@ -33,19 +41,21 @@ impl Row {
 
 /// Returns how many of the first `rows` resemble the `slots` from `first` on, with no gap in either.
 #[inline(never)]
-pub(super) fn count_alike<'g>(
-    rows: &[Row],
-    slots: impl Iterator<Item = Option<&'g GidAttr>>,
-    first: u32,
-) -> usize {
-    let alike = |((row, slot), index): &((&Row, Option<&GidAttr>), u32)| {
-        row.index() == *index && slot.is_some_and(|entry| row.resembles(entry))
-    };
-    rows.iter()
-        .zip(slots)
-        .zip(first..)
-        .take_while(alike)
-        .count()
+pub(super) fn count_alike(rows: &[Row], slots: &[RcuPtr<GidAttr>], first: u32) -> usize {
+    // Slots only grow from row to row, so the rows before the first gap are found by halving.
+    let (mut low, mut high) = (0, rows.len().min(slots.len()));
+    while low < high {
+        let middle = (low + high) / 2;
+        match rows.get(middle).map(|row| row.index() as usize) == Some(first as usize + middle) {
+            true => low = middle + 1,
+            false => high = middle,
+        }
+    }
+    let guard = rcu::read_lock();
+    let mut pairs = rows.get(..low).unwrap_or_default().iter().zip(slots);
+    let unlike =
+        pairs.position(|(row, slot)| !slot.get(&guard).is_some_and(|it| row.resembles(it)));
+    unlike.unwrap_or(low)
 }
 
 /// A buffer that is large enough for every device that it was reserved for.

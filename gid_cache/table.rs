@@ -17,6 +17,7 @@ use crate::sys::{
 use core::{
     ops::Range,
     sync::atomic::{
+        AtomicU32,
         AtomicUsize,
         Ordering, //
     },
@@ -71,6 +72,8 @@ pub(crate) struct Table {
     seed: [u64; 2],
     /// No slot from here on was ever used.
     end: AtomicUsize,
+    /// Where [`Table::first_vacant`] can start.
+    filled_below: AtomicU32,
 }
 
 fn filled<T>(len: usize, make: impl Fn() -> T) -> Result<KVVec<T>> {
@@ -98,6 +101,7 @@ impl Table {
             mask: buckets - 1,
             seed: [random(), random()],
             end: AtomicUsize::new(0),
+            filled_below: AtomicU32::new(0),
         })
     }
 
@@ -166,22 +170,17 @@ impl Table {
         used.iter().filter_map(|slot| slot.get(guard))
     }
 
-    /// Returns what is in each slot from `first` on.
-    #[inline]
-    pub(super) fn slots<'g>(
-        &'g self,
-        first: u32,
-        guard: &'g Guard,
-    ) -> impl Iterator<Item = Option<&'g GidAttr>> {
-        let slots = self.slots.get(first as usize..).unwrap_or_default();
-        slots.iter().map(|slot| slot.get(guard))
+    /// Returns the slots from `first` on.
+    pub(super) fn slots(&self, first: u32) -> &[RcuPtr<GidAttr>] {
+        self.slots.get(first as usize..).unwrap_or_default()
     }
 
-    /// Returns the lowest empty slot from `first` on.
+    /// Returns the lowest empty slot from `first` on. Only the writer calls this, always with one `first`.
     pub(super) fn first_vacant(&self, first: u32) -> Option<u32> {
-        let guard = rcu::read_lock();
-        let skipped = self.slots(first, &guard).position(|it| it.is_none());
-        Some(first + skipped? as u32)
+        let first = first.max(self.filled_below.load(Ordering::Relaxed));
+        let vacant = first + self.slots(first).iter().position(RcuPtr::is_null)? as u32;
+        self.filled_below.store(vacant, Ordering::Relaxed);
+        Some(vacant)
     }
 
     /// Tells whether slot `index` exists and is empty.
@@ -236,6 +235,7 @@ impl Table {
         let key = &entry.key;
 
         slot.clear();
+        self.filled_below.fetch_min(index, Ordering::Relaxed);
         // SAFETY: No other writer runs, and only chain walks follow an entry's links.
         unsafe { ByKey::unlink(&self.bucket(&key.gid, key.netdev).by_key, entry) };
         // SAFETY: Likewise.

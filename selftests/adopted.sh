@@ -3,7 +3,8 @@
 #
 # The kernel's own modules, rebuilt to call rdma_cm_rs, under tests that others
 # wrote. Most of those pass on any kernel, so each check also names the entry
-# points that it must have reached.
+# points that it must have reached. LONG=1 adds the kernel's own selftests, which
+# mostly sleep.
 #
 # needs: !CONFIG_KASAN
 # prepare: scripts/adopt --suite
@@ -270,7 +271,7 @@ load rdma_cm_rs
 load rdma_rs_gate port="$GATE"
 
 t "rdma-core's Python tests give the same results adopted and unadopted" pyverbs
-t "the kernel's RDMA selftests give the same results adopted and unadopted" kselftests
+[ -z "${LONG:-}" ] || t "the kernel's RDMA selftests give the same results adopted and unadopted" kselftests
 t "rping, ucmatose and udaddy work between two namespaces" tools
 t "rxe copes with a link that goes down under traffic" link_down
 t "NVMe over rxe moves data, and both ends handle rejects" nvme_over rxe 28

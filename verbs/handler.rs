@@ -26,7 +26,10 @@ use super::{
 use crate::sys::handle::Close;
 use core::{
     any::Any,
-    mem, //
+    mem::{
+        self,
+        ManuallyDrop, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -132,7 +135,8 @@ impl<H: Handler> Requests for Queues<H> {
         // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `inner`.
         let qp = unsafe { Qp::from_inner(inner) };
         let close = || inner.as_arc_borrow().close();
-        let aids = &mut Aids::default();
+        // It is empty again at the end.
+        let aids = &mut ManuallyDrop::new(Aids::default());
         // SAFETY: The caller vouches for the completion, and `give_back` first empties `aids`.
         while let Some(ended) = unsafe { self.sends.take_ended(slot, completion, aids, close) } {
             let (request, is_own) = ended;

@@ -133,6 +133,11 @@ impl Mappings {
         Ok(())
     }
 
+    #[inline]
+    pub(super) fn device(&self) -> *mut bindings::ib_device {
+        self.device
+    }
+
     /// Returns the number of bytes.
     #[inline]
     pub(super) fn len(&self) -> u32 {
@@ -145,15 +150,15 @@ impl Mappings {
         unsafe { slice::from_raw_parts(self.list.as_ptr().cast(), self.count as usize) }
     }
 
-    /// Returns the segments of the first `len` bytes and the others, or `EINVAL` unless one ends there.
+    /// Returns how many segments have the first `len` bytes, or `EINVAL` unless one ends there.
     #[inline]
-    pub(super) fn split(&self, len: u32) -> Result<(&[bindings::ib_sge], &[bindings::ib_sge])> {
+    pub(super) fn count_up_to(&self, len: u32) -> Result<usize> {
         let mut end = 0;
         let last = self.sges().iter().position(|sge| {
             end += sge.length;
             end == len
         });
-        Ok(self.sges().split_at(last.ok_or(EINVAL)? + 1))
+        Ok(last.ok_or(EINVAL)? + 1)
     }
 
     #[inline(always)]

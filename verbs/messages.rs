@@ -12,7 +12,8 @@ use super::{
     },
     post::{
         rdma,
-        report_to, //
+        report_to,
+        Message, //
     },
     qp_inner::{
         Open,
@@ -65,44 +66,56 @@ impl Open<'_> {
         unsafe { SendSegments::new(mappings, owner, most, window, self.is_inline(options)) }
     }
 
-    /// Posts `mappings` as `options` say, and calls `close` if the driver takes only the write.
+    /// Returns how many of `mappings` a write takes before the message, if there is one.
+    #[inline(always)]
+    fn check_write(&self, options: &SendOptions, mappings: &Mappings) -> Result<Option<usize>> {
+        let Some(remote) = &options.after_write else {
+            return Ok(None);
+        };
+        // Unsignalled sends can take half the depth until another request follows.
+        let fits = self.qp.qp_type == QpType::Rc && self.qp.shape.send_depth >= 3;
+        if !fits || options.write_to.is_some() {
+            return Err(EINVAL);
+        }
+        mappings.count_up_to(remote.len).map(Some)
+    }
+
+    /// Posts `message` with `sges`, after a write of the first `written` if `options` have one. Calls
+    /// `close` if the driver takes only that.
     ///
     /// # Safety
     ///
-    /// They are of this queue pair. On success, `place` keeps their bytes and the address handle.
+    /// They were checked for this queue pair. On success, `place` keeps all that they name.
     #[inline(always)]
     unsafe fn post_message(
         &self,
         options: &SendOptions,
-        mappings: &Mappings,
+        message: &mut Message,
+        (sges, written): (&[bindings::ib_sge], usize),
         place: &Place<'_>,
         close: impl FnOnce(),
     ) -> Result<Proof> {
-        let written = options.after_write.map_or(0, |remote| remote.len);
-        let mut message = self.message(options, mappings.len().saturating_sub(written))?;
         self.check_ready()?;
         let signals_all = self.qp.shape.signals_all;
         let (signalled, proof) = match options.unsignalled && place.may_be_unsignalled {
             true if !signals_all => (false, Proof::Successor),
             _ => (true, Proof::Completion),
         };
+        let (data, rest) = sges.split_at_checked(written).ok_or(EINVAL)?;
         let cqe = self.cqe(Side::Send, Target::Slot(place.slot))?;
+        let mut first = message.finish(rest, cqe, signalled);
         let mut write;
-        let first = match &options.after_write {
-            None => message.finish(mappings.sges(), cqe, signalled),
-            Some(remote) => {
-                let (data, rest) = mappings.split(remote.len)?;
-                write = rdma(bindings::ib_wr_opcode_IB_WR_RDMA_WRITE, data, remote);
-                report_to(
-                    &mut write.wr,
-                    self.cqe(Side::Send, Target::Link)?,
-                    signals_all,
-                );
-                write.wr.next = message.finish(rest, cqe, signalled);
-                (&raw mut write).cast()
-            }
-        };
-        // SAFETY: The requests were checked for this queue pair, and the caller vouches for the rest.
+        if let Some(remote) = &options.after_write {
+            write = rdma(bindings::ib_wr_opcode_IB_WR_RDMA_WRITE, data, remote);
+            report_to(
+                &mut write.wr,
+                self.cqe(Side::Send, Target::Link)?,
+                signals_all,
+            );
+            write.wr.next = first;
+            first = (&raw mut write).cast();
+        }
+        // SAFETY: The caller vouches for the requests, which report to our entries.
         match unsafe { self.post_chain(first) } {
             Ok(()) => Ok(proof),
             Err(refusal) if refusal.is_partial && options.after_write.is_some() => {
@@ -111,19 +124,6 @@ impl Open<'_> {
             }
             Err(refusal) => Err(refusal.error),
         }
-    }
-
-    /// Returns how much of the send depth a request takes.
-    #[inline]
-    fn weigh(&self, options: &SendOptions) -> Result<u8> {
-        if options.after_write.is_none() {
-            return Ok(1);
-        }
-        // Unsignalled sends can take half the depth until another request follows.
-        let fits = self.qp.qp_type == QpType::Rc && self.qp.shape.send_depth >= 3;
-        (fits && options.write_to.is_none())
-            .then_some(2)
-            .ok_or(EINVAL)
     }
 }
 
@@ -171,14 +171,22 @@ impl<H: Handler> Qp<H> {
         let mut segments =
             unsafe { open.segments(&mut mappings, Whereabouts::of(&buffer), &options) };
         let listed = buffer.send_segments(&mut segments);
-        let weight = match listed.and(segments.finish()).and(open.weigh(&options)) {
-            Ok(weight) => weight,
+        let listed = listed.and(segments.finish());
+        let written = match listed.and(open.check_write(&options, &mappings)) {
+            Ok(written) => written,
+            Err(error) => return PostError::of(error, buffer),
+        };
+        let len = mappings.len() - options.after_write.map_or(0, |remote| remote.len);
+        let mut message = match open.message(&options, len) {
+            Ok(message) => message,
             Err(error) => return PostError::of(error, buffer),
         };
         let close = || self.inner.as_arc_borrow().close();
+        let weight = 1 + u8::from(written.is_some());
         let posted = queues.sends.post((Kind::Send, buffer), weight, |place| {
-            // SAFETY: They were made for this queue pair, and the place gets all that they name.
-            let proof = unsafe { open.post_message(&options, &mappings, &place, close) }?;
+            let sges = (mappings.sges(), written.unwrap_or(0));
+            // SAFETY: They were checked above, and the place gets all that they name.
+            let proof = unsafe { open.post_message(&options, &mut message, sges, &place, close) }?;
             mappings.keep(&mut place.aids.mappings);
             if let Some(to) = options.destination.take() {
                 place.aids.ah = Some(to.ah);

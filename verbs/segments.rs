@@ -52,17 +52,22 @@ impl Collector<'_> {
     /// `range` is within `buffer`, which is borrowed as for [`Self::map`].
     #[inline(always)]
     unsafe fn sync(&mut self, buffer: &DmaBuffer, range: Range<usize>, undo: Undo) -> Result {
-        let locate = |device, _| {
-            let address = buffer.address_on(device)? + range.start as u64;
-            if !buffer.needs_sync() {
-                return Ok((address, Undo::Nothing));
-            }
-            // SAFETY: By the invariants of `DmaBuffer` this is part of its mapping.
-            unsafe { bindings::ib_dma_sync_for_device(device, address, range.len()) };
-            Ok((address, undo))
+        let device = self.mappings.device();
+        let address = buffer.address_on(device)? + range.start as u64;
+        let undo = match buffer.needs_sync() {
+            true => undo,
+            false => Undo::Nothing,
         };
         // SAFETY: By the type invariants the buffer, and so its mapping, outlives `mappings`.
-        unsafe { self.mappings.push(range.len(), self.most, locate) }
+        unsafe {
+            self.mappings
+                .push(range.len(), self.most, |_, _| Ok((address, undo)))
+        }?;
+        if buffer.needs_sync() {
+            // SAFETY: By the invariants of `DmaBuffer` this is part of its mapping.
+            unsafe { bindings::ib_dma_sync_for_device(device, address, range.len()) };
+        }
+        Ok(())
     }
 }
 
@@ -123,7 +128,7 @@ impl<'a> SendSegments<'a> {
     }
 
     /// Adds `bytes`, which are mapped for this one send.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, bytes: &'a [u8]) -> Result {
         let Some(bytes) = self.clip(bytes.len()).and_then(|part| bytes.get(part)) else {
             return Ok(());

@@ -24,8 +24,8 @@
 #define MAX_SYMBOLS	(1 << 19)
 #define MAX_PAIRS	(1 << 18)
 #define STACK_SIZE	(16 << 10)
-#define STACKS		1021
-#define MAX_FRAMES	256
+#define STACKS		32749
+#define MAX_FRAMES	96
 
 int qemu_plugin_version = PLUGIN_VERSION;
 
@@ -59,6 +59,7 @@ static struct pair {
 
 static enum meter_mode mode;
 static uint64_t total;
+static unsigned int stacks_used, pairs_used;
 static void *stack_register;
 static struct array *register_value;
 
@@ -122,6 +123,8 @@ static unsigned int owner_of(unsigned int symbol)
 		stack = stack == stacks + STACKS - 1 ? stacks : stack + 1;
 	if (!stack->base && !owns)
 		return 0;
+	if (!stack->base && ++stacks_used == STACKS)
+		errx(1, "too many stacks");
 	stack->base = pointer / STACK_SIZE;
 
 	/* A frame at the stack pointer itself has made a tail call. */
@@ -151,6 +154,8 @@ static void execute(unsigned int cpu, void *data)
 	at = (owner * 40503 + block->symbol * 2654435761U) % MAX_PAIRS;
 	while (pairs[at].count && (pairs[at].owner != owner || pairs[at].symbol != block->symbol))
 		at = (at + 1) % MAX_PAIRS;
+	if (!pairs[at].count && ++pairs_used == MAX_PAIRS)
+		errx(1, "too many functions");
 	pairs[at] = (struct pair){ owner, block->symbol, pairs[at].count + block->instructions };
 }
 
@@ -179,6 +184,8 @@ static void set_mode(unsigned int cpu, void *data)
 		read_symbols();
 		memset(stacks, 0, sizeof(stacks));
 		memset(pairs, 0, sizeof(pairs));
+		stacks_used = 0;
+		pairs_used = 0;
 	}
 	total = 0;
 	mode = next;

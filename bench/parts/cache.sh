@@ -56,8 +56,8 @@ vlans() {
 }
 
 plug() {
-	modprobe rdma_rs_instant ports="$1"
-	rmmod rdma_rs_instant
+	echo "$1" >"$INSTANT_PORTS"
+	echo 0 >"$INSTANT_PORTS"
 }
 
 # grace_periods COMMAND...: prints how many it waits for.
@@ -76,6 +76,7 @@ grace_periods() {
 ports() {
 	local without with few
 
+	load rdma_rs_instant
 	without=$(grace_periods plug 512)
 	load rdma_cm_rs
 	with=$(grace_periods plug 512)

@@ -40,6 +40,7 @@ requests() {
 	load rdma_rs_bench_c
 	load rdma_rs_bench_rust
 	load rdma_rs_instant
+	echo 1 >"$INSTANT_PORTS"
 	for kind in send receive read write read_list write_list expose; do
 		goal=0.91
 		[[ $kind != *_list ]] || goal=-

@@ -93,8 +93,12 @@ clone_stages() {
 }
 
 clone_installs() {
+	refuses 'no drivers/nvme/target/nvmet.h.*linux-source-' "${make[@]}" nvmet KSRC=/etc
+	quietly clean "${make[@]}" -j"$(nproc)" nvmet
 	quietly clean "${make[@]}" install
 	consumers_work
+	ONLY=none quietly "$TOP/scripts/vm" --share "$root" -- modprobe -d /mnt -v nvmet_rdma_rs
+	expect_match "$output" 'insmod /mnt/.*/updates/.*nvmet_rdma_rs\.ko'
 }
 
 clone_goes() {
@@ -128,6 +132,6 @@ t "the packaged module lists GIDs, and outside Rust and C consumers work" consum
 t "removing the package leaves nothing behind" package_goes
 t "make names the cause and the cure when a kernel does not suit" make_explains
 t "a clone installs under DESTDIR and INSTALL_MOD_PATH, and only there" clone_stages
-t "a clone installs, and outside Rust and C consumers work" clone_installs
+t "a clone installs with the NVMe target, which loads, and outside consumers work" clone_installs
 t "make uninstall leaves nothing behind" clone_goes
 run_tests

@@ -3,7 +3,10 @@
 //! Command capsules, and where they say that their data is.
 
 use crate::nvmet::spec::*;
-use core::ops::Range;
+use core::{
+    array,
+    ops::Range, //
+};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -36,39 +39,52 @@ const KEYED: u8 = (NVME_KEY_SGL_FMT_DATA_DESC << 4 | NVME_SGL_FMT_ADDRESS) as u8
 const KEYED_TO_INVALIDATE: u8 = KEYED | NVME_SGL_FMT_INVALIDATE as u8;
 
 /// Room for a command and the data that comes with it, which backends need in whole pages.
-pub(crate) struct Capsule {
+///
+/// It is moved many times for each command, and so is only a pointer.
+pub(crate) struct Capsule(KBox<Parts>);
+
+struct Parts {
     sqe: DmaBuffer,
     data: KVec<DmaBuffer>,
+    data_size: usize,
 }
 
 impl Capsule {
     pub(crate) fn new(device: &Device, data_size: u32) -> Result<Self> {
         let mut data = KVec::with_capacity(Self::segments(data_size) as usize - 1, GFP_KERNEL)?;
-        for start in (0..data_size as usize).step_by(PAGE_SIZE) {
-            let len = PAGE_SIZE.min(data_size as usize - start);
+        let data_size = data_size as usize;
+        for start in (0..data_size).step_by(PAGE_SIZE) {
+            let len = PAGE_SIZE.min(data_size - start);
             data.push_within_capacity(DmaBuffer::in_page(device, len, GFP_KERNEL)?)?;
         }
         let sqe = DmaBuffer::new(device, KVec::zeroed(SQE_LEN, GFP_KERNEL)?)?;
-        Ok(Self { sqe, data })
+        Ok(Self(KBox::new(
+            Parts {
+                sqe,
+                data,
+                data_size,
+            },
+            GFP_KERNEL,
+        )?))
     }
 
     pub(crate) fn segments(data_size: u32) -> u32 {
         1 + data_size.div_ceil(PAGE_SIZE as u32)
     }
 
-    pub(crate) fn sqe(&self) -> [u8; SQE_LEN] {
-        self.sqe.first_chunk().copied().unwrap_or([0; SQE_LEN])
+    pub(crate) fn sqe(&self) -> &[u8; SQE_LEN] {
+        self.0.sqe.first_chunk().unwrap_or(&[0; SQE_LEN])
     }
 
     pub(crate) fn data_size(&self) -> usize {
-        self.data.iter().map(|page| page.len()).sum()
+        self.0.data_size
     }
 
     /// Returns `range` of the data, a page at a time.
     pub(crate) fn data(&mut self, range: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
-        let pages = (0..).step_by(PAGE_SIZE).zip(&mut self.data);
-        pages.filter_map(move |(start, page)| {
-            let within = |at: usize| at.saturating_sub(start).min(PAGE_SIZE);
+        let pages = self.0.data.iter_mut().enumerate();
+        pages.filter_map(move |(index, page)| {
+            let within = |at: usize| at.saturating_sub(index * PAGE_SIZE).min(PAGE_SIZE);
             page.get_mut(within(range.start)..within(range.end))
         })
     }
@@ -76,14 +92,14 @@ impl Capsule {
 
 impl RecvBuffer for Capsule {
     fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.sqe
+        &mut self.0.sqe
     }
 
+    #[inline(always)]
     fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
-        segments.push_mapped(&mut self.sqe)?;
-        self.data
-            .iter_mut()
-            .try_for_each(|it| segments.push_mapped(it))
+        let Parts { sqe, data, .. } = &mut *self.0;
+        segments.push_mapped(sqe)?;
+        data.iter_mut().try_for_each(|it| segments.push_mapped(it))
     }
 }
 
@@ -110,13 +126,13 @@ pub(crate) fn describe(
     room: usize,
     received: usize,
 ) -> Result<(Data, Option<u32>), Fault> {
-    let number = |bytes: Range<usize>| sqe[bytes].iter().rfold(0, |it, &b| it << 8 | u64::from(b));
+    let word = |at: usize| u64::from_le_bytes(array::from_fn(|index| sqe[at + index]));
     let is_fabrics = u32::from(sqe[0]) == FABRICS_OPCODE;
     let from_host = sqe[if is_fabrics { 4 } else { 0 }] & 1 != 0;
-    let (address, kind) = (number(24..32), sqe[39]);
+    let (address, rest, kind) = (word(24), word(32), sqe[39]);
     match kind {
         IN_CAPSULE if !from_host => fault(NVME_SC_INVALID_FIELD, OPCODE),
-        IN_CAPSULE => match (number(32..36), address.saturating_add(number(32..36))) {
+        IN_CAPSULE => match (rest as u32, address.saturating_add(rest & 0xffff_ffff)) {
             (_, end) if end > room as u64 => fault(NVME_SC_SGL_INVALID_OFFSET, DESCRIPTOR),
             (0, _) => Ok((Data::None, None)),
             // The rest of the buffer has an earlier command's data, perhaps another host's.
@@ -124,7 +140,7 @@ pub(crate) fn describe(
             (_, end) => Ok((Data::InCapsule(address as usize..end as usize), None)),
         },
         KEYED | KEYED_TO_INVALIDATE => {
-            let (len, key) = (number(32..35) as u32, number(35..39) as u32);
+            let (len, key) = (rest as u32 & 0xff_ffff, (rest >> 24) as u32);
             let remote = RemoteBuffer { address, key, len };
             let key = (kind == KEYED_TO_INVALIDATE).then_some(key);
             match len {

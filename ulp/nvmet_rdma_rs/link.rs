@@ -87,6 +87,7 @@ impl SendBuffer for Job {
         &[]
     }
 
+    #[inline(always)]
     fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
         let Self::Respond(command) = self else {
             return Err(EINVAL);
@@ -121,6 +122,8 @@ pub(crate) struct Link {
     credit: Atomic<i32>,
     responses: Atomic<u32>,
     invalidates: bool,
+    /// Whether a response was flushed. A shared receive queue may give no other sign of the end.
+    flushed: Atomic<bool>,
     #[pin]
     lists: SpinLockIrq<Lists>,
 }
@@ -143,6 +146,7 @@ impl Link {
             device: device.clone(),
             credit: Atomic::new(depth as i32),
             responses: Atomic::new(0),
+            flushed: Atomic::new(false),
             invalidates: Limits::of(device).has(Capability::MemoryManagement),
             lists <- new_spinlock_irq!(Lists {
                 idle: KVec::with_capacity(most, GFP_KERNEL)?,
@@ -187,8 +191,8 @@ impl Link {
 
     /// Sleeps, unless the job is a response that needs no transfer.
     fn post(&self, job: Job) -> Result<(), PostError<Job>> {
-        let (to_host, invalidate, transfers) = match &job {
-            Job::Respond(it) => (it.to_host, it.invalidate, it.needs_transfer()),
+        let command = match &job {
+            Job::Respond(command) => command,
             &Job::Fetch(_, remote) => {
                 return self.qp.post_read(job, remote, |job| match job {
                     Job::Fetch(request, _) => request.context().list(),
@@ -196,6 +200,8 @@ impl Link {
                 })
             }
         };
+        let (to_host, invalidate) = (command.to_host, command.invalidate);
+        let (transfers, is_large) = (command.needs_transfer(), command.staging.is_large());
         let mut send = SendRequest::new(job).inline();
         if let Some(key) = invalidate {
             send = send.invalidate(key);
@@ -204,7 +210,8 @@ impl Link {
             if let Some(remote) = to_host {
                 send = send.after_write(remote);
             }
-            if self.responses.fetch_add(1, Relaxed) % SIGNAL_EVERY != 0 {
+            // An idle queue keeps its last unsignalled commands, with all their memory.
+            if !is_large && self.responses.fetch_add(1, Relaxed) % SIGNAL_EVERY != 0 {
                 send = send.unsignalled();
             }
             return self.qp.post_send(send);
@@ -260,7 +267,7 @@ fn submit(queue: &Queue, job: Job) {
 
 /// Takes a command as far as it can go without waiting. `len` is that of its capsule.
 fn begin(queue: &Queue, mut command: Command, capsule: Capsule, len: usize) {
-    let sqe = capsule.sqe();
+    let sqe = *capsule.sqe();
     let described = capsule::describe(&sqe, capsule.data_size(), len - SQE_LEN);
     (command.capsule, command.to_host, command.invalidate) = (Some(capsule), None, None);
     let mut request = match command.start(queue, sqe) {
@@ -341,8 +348,11 @@ impl Transport for Link {
         while next().is_some_and(|job| !post(queue, job, true)) {}
     }
 
-    fn tend(&self) {
-        let take = |at: usize| Some(mem::take(&mut self.lists.lock().idle.get_mut(at)?.staging));
+    fn tend(queue: &Queue) {
+        if queue.flushed.load(Relaxed) {
+            queue.close();
+        }
+        let take = |at: usize| Some(mem::take(&mut queue.lists.lock().idle.get_mut(at)?.staging));
         (0..).map_while(take).for_each(drop::<Staging>);
     }
 
@@ -359,13 +369,20 @@ pub(crate) struct Wire {
 }
 
 /// Returns whether `completion` is a success, and ends the queue if not.
+#[inline(always)]
 fn check(queue: &Queue, what: &str, completion: &Completion) -> bool {
-    match completion.status() {
-        Status::Success => {}
-        Status::Flushed => queue.close(),
-        status => give_up(queue, fmt!("{what} failed: {status}")),
+    if !completion.is_ok() {
+        end_for(queue, what, completion.status());
     }
     completion.is_ok()
+}
+
+#[cold]
+fn end_for(queue: &Queue, what: &str, status: Status) {
+    match status {
+        Status::Flushed => queue.close(),
+        _ => give_up(queue, fmt!("{what} failed: {status}")),
+    }
 }
 
 impl Handler for Wire {
@@ -397,7 +414,9 @@ impl Handler for Wire {
                 request.execute(|context| context.list().map(Some));
             }
             // The unsignalled ones come before the failure that flushes them, and has the cause.
-            Job::Respond(_) if completion.status() == Status::Flushed => {}
+            Job::Respond(_) if matches!(completion.status(), Status::Flushed) => {
+                queue.flushed.store(true, Relaxed);
+            }
             Job::Respond(command) if check(queue, "a response", completion) => {
                 let _ = queue.lists.lock().idle.push_within_capacity(command);
             }

@@ -87,7 +87,7 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     fn tend_port(port: &Self::Port);
 
     /// Is called every second for each queue of an enabled port. May sleep.
-    fn tend(&self);
+    fn tend(queue: &Arc<Queue<Self>>);
 
     /// Takes back a command that has its completion. Any context.
     fn respond(queue: &Arc<Queue<Self>>, command: Command<Self>);

@@ -40,6 +40,11 @@ impl Staging {
         Ok(())
     }
 
+    /// Returns whether it may hold more than a page.
+    pub(crate) fn is_large(&self) -> bool {
+        self.pages.is_some()
+    }
+
     /// Returns the mapped page, if the bytes start that.
     pub(crate) fn mapped(&self) -> Option<&DmaBuffer> {
         self.page.as_ref().filter(|_| self.is_in_page)

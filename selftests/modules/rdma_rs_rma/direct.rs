@@ -91,6 +91,7 @@ pub(crate) fn room(rig: &Rig) -> Result {
             check!(post(&a, remote)?.is_none() && room()? == left);
         }
         check!(post(&a, remote)? == Some(ENOBUFS));
+        check!(post(&a, longer)? == Some(EINVAL));
         soon(|| (a.cq.poll(64).is_ok() && room() == Ok(5)).then_some(()))?;
         check!(a.log.rooms.load(Relaxed) == round);
     }

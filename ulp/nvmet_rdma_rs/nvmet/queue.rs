@@ -101,7 +101,7 @@ impl Core {
 
 trait Listed: Send + Sync {
     fn core(&self) -> &Core;
-    fn tend(&self);
+    fn tend(self: ArcBorrow<'_, Self>);
     fn end(self: ArcBorrow<'_, Self>, state: State);
 }
 
@@ -146,7 +146,7 @@ pub(super) fn tend_all(port: &Port) {
     for queue in QUEUES.lock().iter().filter(is_its) {
         match queue.core().is_overdue() {
             true => queue.as_arc_borrow().end(State::Closed),
-            false => queue.tend(),
+            false => queue.as_arc_borrow().tend(),
         }
     }
 }
@@ -264,8 +264,8 @@ impl<T: Transport> Listed for Queue<T> {
         &self.core
     }
 
-    fn tend(&self) {
-        self.transport.tend();
+    fn tend(self: ArcBorrow<'_, Self>) {
+        T::tend(&self.into());
     }
 
     fn end(self: ArcBorrow<'_, Self>, next: State) {
