@@ -12,6 +12,7 @@ use crate::{
         IdRef,
         RejectReason, //
     },
+    device::Transport,
     sys::bindings::{
         ib_gid,
         rdma_cm_event,
@@ -54,7 +55,7 @@ check_signature!(rdma_rs_reject);
 unsafe extern "C" fn rdma_rs_read_gids(id: *mut rdma_cm_id, sgid: *mut ib_gid, dgid: *mut ib_gid) {
     // SAFETY: By the safety requirements.
     let id = unsafe { IdRef::from_raw(id.cast()) };
-    if let Some(transport) = id.transport() {
+    let read = |transport| {
         for (end, out) in [(End::Local, sgid), (End::Peer, dgid)] {
             if out.is_null() {
                 continue;
@@ -64,6 +65,12 @@ unsafe extern "C" fn rdma_rs_read_gids(id: *mut rdma_cm_id, sgid: *mut ib_gid, d
                 unsafe { out.write_unaligned(gid.to_raw()) };
             }
         }
+    };
+    // The first arm spares asking again for each end.
+    match id.transport() {
+        Some(Transport::Roce) => read(Transport::Roce),
+        Some(other) => read(other),
+        None => {}
     }
     // Counting last spares saving the arguments across it.
     stats::count(Call::ReadGids);
@@ -98,7 +105,6 @@ unsafe extern "C" fn rdma_rs_consumer_reject_data(
     let (data, length) = found.unwrap_or((core::ptr::null(), 0));
     // SAFETY: By the safety requirements.
     unsafe { len.write(length) };
-    stats::count(Call::ConsumerRejectData);
-    data
+    stats::count_and_return(Call::ConsumerRejectData, data)
 }
 check_signature!(rdma_rs_consumer_reject_data);

@@ -64,6 +64,23 @@ pub(super) fn count(call: Call) {
     }
 }
 
+/// As [`count`], at the end of an entry point, which then needs to save no register for it.
+#[inline(always)]
+pub(super) fn count_and_return<T>(call: Call, result: T) -> T {
+    #[cold]
+    #[inline(never)]
+    fn counted<T>(call: Call, result: T) -> T {
+        count(call);
+        // Or else the caller would keep its own copy.
+        core::hint::black_box(result)
+    }
+
+    match counters::enabled() {
+        true => counted(call, result),
+        false => result,
+    }
+}
+
 #[inline(always)]
 pub(super) fn count_fallback(call: Call) {
     if counters::enabled() {

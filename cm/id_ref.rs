@@ -243,17 +243,16 @@ impl IdRef {
         event: &bindings::rdma_cm_event,
     ) -> Option<(*const c_void, u8)> {
         let unreachable = event.event == bindings::rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE;
-        let (data, len) = data::location(event);
-        let by_consumer =
-            |wire| RejectionKind::of(wire, event.status, len.into()) == RejectionKind::Consumer;
-        match self.transport()? {
-            Transport::Iwarp => by_consumer(Wire::Mpa),
-            Transport::Other => false,
+        let wire = match self.transport()? {
+            Transport::Iwarp => Wire::Mpa,
+            Transport::Other => return None,
             // No other event has a SIDR status.
-            _ if unreachable && self.is_datagram() => by_consumer(Wire::Sidr),
-            _ => by_consumer(Wire::IbCm),
-        }
-        .then_some((data, len))
+            _ if unreachable && self.is_datagram() => Wire::Sidr,
+            _ => Wire::IbCm,
+        };
+        let len = data::location(event).1.into();
+        (RejectionKind::of(wire, event.status, len) == RejectionKind::Consumer)
+            .then(|| data::location(event))
     }
 
     /// Rejects a request or a response. May sleep. Too much data sends nothing.

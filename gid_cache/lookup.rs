@@ -74,36 +74,37 @@ fn checked_slot<'g>(
     Ok(entry)
 }
 
-/// Returns the entry in the first slot, if `key` finds it and ib_core still has it.
-#[inline(always)]
-fn confirmed_first<'g>(
+/// Needs no more than the first slot, if `key` finds that and ib_core still has it.
+#[inline(never)]
+fn inexact_find<'g>(
     device: &Device,
     port: u32,
     key: &Key,
     guard: &'g Guard,
-) -> Option<&'g GidAttr> {
-    let entry = Port::first(device, port, guard).filter(|it| key.finds(&it.key))?;
-    // SAFETY: By the invariants of `Port`, one of which was found under the guard.
-    let attr = unsafe { CoreRef::get(device, port, 0) }.ok()?;
-    (entry.key == attr.key()).then_some(entry)
+) -> Result<&'g GidAttr> {
+    if let Some(entry) = Port::first(device, port, guard).filter(|it| key.finds(&it.key)) {
+        // SAFETY: By the invariants of `Port`, one of which was found under the guard.
+        if unsafe { CoreRef::get(device, port, 0) }.is_ok_and(|attr| entry.key == attr.key()) {
+            return Ok(entry);
+        }
+    }
+    checked_find(device, port, key, guard)
 }
 
 #[cold]
+#[inline(never)]
 fn checked_find<'g>(
     device: &Device,
     port: u32,
-    gid: &Gid,
-    gid_type: GidType,
-    netdev: Option<&NetDevice>,
+    key: &Key,
     guard: &'g Guard,
 ) -> Result<&'g GidAttr> {
-    let key = Key::new(gid, gid_type, netdev);
     let port = known_port(device, port, ENOENT, guard)?;
     let behind = port.is_behind();
-    let entry = port.table.find(&key, guard);
+    let entry = port.table.find(key, guard);
     if port.is_silent() {
-        port.compare(entry, port.core_find(&key))?;
-    } else if behind && (entry.is_none() || netdev.is_none()) {
+        port.compare(entry, port.core_find(key))?;
+    } else if behind && (entry.is_none() || key.netdev == 0) {
         return Err(EAGAIN);
     }
     entry.ok_or(ENOENT)
@@ -171,10 +172,7 @@ pub fn find_by_port<'g>(
         Some(table) => table
             .find(&Key::new(gid, gid_type, netdev), guard)
             .ok_or(ENOENT),
-        None => match confirmed_first(device, port, &Key::new(gid, gid_type, netdev), guard) {
-            Some(entry) => Ok(entry),
-            None => checked_find(device, port, gid, gid_type, netdev, guard),
-        },
+        None => inexact_find(device, port, &Key::new(gid, gid_type, netdev), guard),
     }
 }
 

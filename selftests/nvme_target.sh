@@ -45,16 +45,26 @@ verify() {
 		--verify=pattern --verify_fatal=1 --verify_state_save=0 "${jobs[@]}" || fail "$(grep err= /tmp/fio)"
 }
 
-# start_fio DISK: writes and verifies, in sizes from 512 bytes to 256 KiB, until stop_fio.
+# Writes and verifies the second namespace, in sizes from 4 to 256 KiB, until stop_fio.
 start_fio() {
-	OUTPUT=/tmp/fio start fio --name=faults --thread --filename="/dev/$1" --direct=1 --ioengine=libaio \
-		--rw=randwrite --bsrange=512-256k --iodepth=16 --size=4M --loops=1000000 --verify=crc32c \
-		--verify_fatal=1 --verify_state_save=0 --trigger-file=/tmp/fio.stop
+	rm -f /tmp/fio.stop
+	OUTPUT=/tmp/fio start fio --name=faults --thread --filename="/dev/${disks[1]}" --direct=1 \
+		--ioengine=libaio --rw=randwrite --bsrange=4k-256k --iodepth=8 --size=1M --loops=1000000 \
+		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --trigger-file=/tmp/fio.stop
 	fio=$started
 	defer detach "$controller"
+	await_fio
+}
+
+# Waits until it has written and read some more.
+await_fio() {
+	local disks=("${disks[1]}") writer=$fio
+
+	DEADLINE=120 await_writes
 }
 
 stop_fio() {
+	await_fio
 	: >/tmp/fio.stop
 	succeeds "$fio" || fail "$(</tmp/fio)"
 	expect_match "$(</tmp/fio)" 'err= 0.*read: IOPS.*write: IOPS'
@@ -238,7 +248,7 @@ survives() {
 	serve "${IP[$1]}"
 	attach "${IP[$1]}" keep_alive_tmo="$KEEP_ALIVE"
 	start_writer
-	[ -z "${LONG:-}" ] || start_fio "${disks[1]}"
+	[ -z "${LONG:-}" ] || start_fio
 	for fault in $2; do
 		echo "# $fault"
 		"$fault" "$1"

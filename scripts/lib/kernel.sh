@@ -184,7 +184,7 @@ need_kernel() {
 		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug kasan_sanitize change_drivers
 			 grep CONFIG_ "$TOP/scripts/debug.config" | sort)
 		KERNEL_DIR=debug-$(digest <<<"$inputs")
-		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 15 minutes on 2 cores)" make_debug
+		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 20 minutes on 2 cores)" make_debug
 		;;
 	*)
 		bind_own

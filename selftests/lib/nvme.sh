@@ -148,7 +148,7 @@ count_writes() {
 has_written() {
 	local now
 
-	! ended "$writer" || fail "the writer has failed: $(</tmp/writer)"
+	! ended "$writer" || fail "the writer has failed: $(cat /tmp/writer /tmp/fio 2>/dev/null)"
 	count_writes now
 	((now > $1 + 60))
 }
