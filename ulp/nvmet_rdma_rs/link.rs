@@ -431,8 +431,10 @@ impl Handler for Wire {
     fn event(&self, _qp: &Qp<Self>, event: QpEvent) {
         match (event, self.queue.as_ref()) {
             (QpEvent::CommunicationEstablished, Some(queue)) => queue.id.notify_established(),
+            // Not its controller: siw also says so when a host that is resetting leaves in mid-send,
+            // and that host still needs its admin queue.
             (QpEvent::Fatal | QpEvent::RequestError | QpEvent::AccessError, Some(queue)) => {
-                queue.fail()
+                queue.close()
             }
             _ => {}
         }
