@@ -8,7 +8,10 @@
 
 #include "marks.h"
 
-#define MARK(mode) asm volatile("nopl %c0(%%rax)" : : "i" (METER_MARK + (mode)))
+static __always_inline void mark(const enum meter_mode mode)
+{
+	asm volatile("nopl %c0(%%rax)" : : "i" (METER_MARK + mode));
+}
 
 static int set_mode(const char *text, const struct kernel_param *param)
 {
@@ -17,11 +20,11 @@ static int set_mode(const char *text, const struct kernel_param *param)
 	if (kstrtouint(text, 10, &mode) || mode > METER_PROFILE)
 		return -EINVAL;
 	if (mode == METER_OFF)
-		MARK(METER_OFF);
+		mark(METER_OFF);
 	else if (mode == METER_COUNT)
-		MARK(METER_COUNT);
+		mark(METER_COUNT);
 	else
-		MARK(METER_PROFILE);
+		mark(METER_PROFILE);
 	return 0;
 }
 module_param_call(mode, set_mode, NULL, NULL, 0200);

@@ -17,10 +17,12 @@ TRANSPORT='^(nvmet_rdma|nvmet_rdma_rs|rdma_cm_rs):|^nvmet:nvmet_req_(alloc|free)
 
 # The link carries the largest packets of RoCE, as a storage network does.
 add_storage_link() {
+	local link
+
 	load rdma_cm_rs
-	add_dummy LINK 192.0.2.{1,2}/24
-	ip link set "$LINK" mtu 9000
-	add_rxe RXE "$LINK"
+	add_dummy link 192.0.2.{1,2}/24
+	ip link set "$link" mtu 9000
+	add_rxe RXE "$link"
 	settle
 }
 

@@ -48,8 +48,8 @@ requests() {
 		row "request/$kind" 1 "$c / 1000" "$rust / 1000" "$c / $rust" $goal
 		# Setting up takes a few dozen, whatever the count.
 		each=$(($(allocations $kind 1000) / 1000))
-		row "request/$kind/allocations" 1 0 $each $((each == 0)) 1
-		[ ! -e $METER/plugin.so ] || profile "request-$kind" consumer rust time $kind 100000
+		row "request/$kind/allocations" 1 0 "$each" $((each == 0)) 1
+		[ ! -e "$METER/plugin.so" ] || profile "request-$kind" consumer rust time $kind 100000
 	done
 }
 

@@ -45,6 +45,7 @@ add_fabric() {
 
 # add_cores [PARAMETER...]: loads the core and the host, and a disk whose requests complete in a
 # hard interrupt. The parameters are the disk's.
+# shellcheck disable=SC2120 # Most callers give none.
 add_cores() {
 	defer modprobe -r nvme-rdma nvmet null_blk
 	modprobe -a nvmet nvme-rdma
