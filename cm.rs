@@ -102,6 +102,8 @@
 
 mod addr;
 mod answer;
+mod cause;
+mod census;
 mod connect;
 mod connection;
 mod data;
@@ -109,6 +111,7 @@ mod dispatch;
 mod endpoint;
 mod event;
 mod guard;
+mod history;
 mod id;
 mod id_ref;
 mod infiniband;
@@ -122,6 +125,7 @@ mod reason;
 mod reject;
 mod removal;
 mod state;
+mod summary;
 mod teardown;
 mod upcall;
 mod vacating;
@@ -173,7 +177,23 @@ pub use self::{
 };
 
 pub(crate) use self::{
+    census::for_each_id,
+    history::{
+        ends,
+        log_reject,
+        History, //
+    },
     id_ref::End,
     removal::Removals,
-    vacating::init, //
+    summary::Summary,
 };
+
+/// # Safety
+///
+/// Call once, before the first id is made.
+pub(crate) unsafe fn init() {
+    // SAFETY: This runs once, before the first id is made.
+    unsafe { inner::init() };
+    // SAFETY: Likewise.
+    unsafe { vacating::init() };
+}

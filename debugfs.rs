@@ -4,20 +4,31 @@
 
 use crate::{
     capi::stats::Stats,
+    cm::{
+        self,
+        Summary, //
+    },
+    device,
     gid_cache::{
         self,
         Change,
         Origin, //
     },
-    sys::debugfs::{
-        has_room,
-        Dir,
-        Listing, //
+    sys::{
+        debugfs::{
+            has_room,
+            Dir,
+            Listing, //
+        },
+        text::{
+            Age,
+            Core,
+            Or,
+            Time, //
+        },
     },
 };
-use core::net::IpAddr;
 use kernel::{
-    fmt,
     prelude::*,
     seq_file::SeqFile,
     seq_print,
@@ -35,19 +46,11 @@ impl Files {
         dir.add_listing::<Gids>(c"gids");
         dir.add_listing::<History>(c"history");
         dir.add_listing::<Pins>(c"pins");
+        dir.add_listing::<References>(c"references");
+        dir.add_listing::<Connections>(c"connections");
+        dir.add_listing::<ConnectionHistory>(c"connection_history");
         dir.add_switch::<Stats>(c"stats");
         Ok(Self { _dir: dir })
-    }
-}
-
-struct Ip(Option<IpAddr>);
-
-impl fmt::Display for Ip {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Some(ip) => core::fmt::Display::fmt(ip, f),
-            None => f.pad("-"),
-        }
     }
 }
 
@@ -72,7 +75,7 @@ impl Listing for Gids {
                 entry.gid(),
                 entry.gid_type(),
                 now.name,
-                Ip(entry.ip())
+                Or(entry.ip().map(Core))
             );
             match netdev.map(|netdev| if netdev.is_up() { "up" } else { "down" }) {
                 Some(state) => seq_print!(file, "{} {} {}\n", state, now.ifindex, now.namespace),
@@ -89,9 +92,8 @@ impl History {
     fn row(file: &SeqFile, change: &Change) {
         seq_print!(
             file,
-            "{}.{:06} {} {} {} {} {:#} {} {} {} {}",
-            change.time / 1_000_000_000,
-            change.time % 1_000_000_000 / 1000,
+            "{} {} {} {} {} {:#} {} {} {} {}",
+            Time(change.time),
             if change.added { "add" } else { "del" },
             change.device,
             change.port,
@@ -135,25 +137,90 @@ impl Listing for Pins {
     fn show(file: &SeqFile) -> Result {
         seq_print!(file, "DEV PORT INDEX GID STATE AGE HOLDER\n");
         for pin in gid_cache::holders()? {
-            let age = pin.age.as_millis();
             seq_print!(
                 file,
-                "{} {} {} {:#} {} {}.{:03} {}:{}\n",
+                "{} {} {} {:#} {} {} {}\n",
                 pin.device,
                 pin.port,
                 pin.index,
                 pin.gid,
                 if pin.stale { "stale" } else { "live" },
-                age / 1000,
-                age % 1000,
-                pin.file,
-                pin.line
+                Age(pin.age),
+                pin.source
             );
         }
         seq_print!(
             file,
             "# This list cannot see holders in C, such as QPs and address handles.\n"
         );
+        Ok(())
+    }
+}
+
+struct References;
+
+impl Listing for References {
+    fn show(file: &SeqFile) -> Result {
+        seq_print!(file, "DEV COUNT AGE HOLDER\n");
+        for it in device::holders()? {
+            seq_print!(
+                file,
+                "{} {} {} {}\n",
+                it.device,
+                it.count,
+                Age(it.age),
+                it.source
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Prints the columns from `DEV` to `QPN`.
+fn print_ends(file: &SeqFile, id: &Summary, qp_num: Option<u32>) {
+    seq_print!(
+        file,
+        "{} {} {} {} ",
+        Or(id.device),
+        Or(id.port),
+        Or(id.local),
+        Or(id.peer)
+    );
+    seq_print!(file, "{:#} {:#} {}", Or(id.sgid), Or(id.dgid), Or(qp_num));
+}
+
+struct Connections;
+
+impl Listing for Connections {
+    fn show(file: &SeqFile) -> Result {
+        seq_print!(
+            file,
+            "ID OWNER STATE DEV PORT LOCAL PEER SGID DGID QPN AGE SENDS RECVS\n"
+        );
+        cm::for_each_id(|it| {
+            seq_print!(file, "{} {} {} ", it.id.number, Or(it.id.owner), it.state);
+            print_ends(file, &it.id, it.qp_num);
+            let [sends, receives] = it.requests.map(Or);
+            seq_print!(file, " {} {sends} {receives}\n", Age(it.id.since.elapsed()));
+            has_room(file)
+        })
+    }
+}
+
+struct ConnectionHistory;
+
+impl Listing for ConnectionHistory {
+    fn show(file: &SeqFile) -> Result {
+        seq_print!(
+            file,
+            "TIME EVENT ID OWNER DEV PORT LOCAL PEER SGID DGID QPN CAUSE\n"
+        );
+        for it in cm::ends()? {
+            let (time, event) = (Time(it.time), it.cause.outcome().name());
+            seq_print!(file, "{time} {event} {} {} ", it.id.number, Or(it.id.owner));
+            print_ends(file, &it.id, it.qp_num);
+            seq_print!(file, " {}\n", it.cause);
+        }
         Ok(())
     }
 }

@@ -12,6 +12,7 @@
 //! | `ib_get_client_data` | [`Devices::get`] |
 
 mod client;
+mod holders;
 
 pub(crate) use client::init;
 pub use client::{
@@ -19,6 +20,10 @@ pub use client::{
     DeviceEvent,
     Devices,
     Registration, //
+};
+pub(crate) use holders::{
+    holders,
+    Ledger, //
 };
 
 use crate::sys::{
@@ -192,24 +197,35 @@ impl Device {
         unsafe { (*self.as_ptr()).ops.driver_id }
     }
 
-    /// Tells whether `port` exists and is active. C: `ib_get_cached_port_state`.
-    pub(crate) fn is_active(&self, port: u32) -> bool {
+    /// C: `ib_get_cached_port_state`.
+    fn port_state(&self, port: u32) -> bindings::ib_port_state {
         let mut state = bindings::ib_port_state_IB_PORT_NOP;
         // SAFETY: By the type invariants; the call checks the port.
         unsafe { bindings::ib_get_cached_port_state(self.as_ptr(), port, &mut state) };
-        state == bindings::ib_port_state_IB_PORT_ACTIVE
+        state
+    }
+
+    /// Tells whether `port` exists and is active.
+    pub(crate) fn is_active(&self, port: u32) -> bool {
+        self.port_state(port) == bindings::ib_port_state_IB_PORT_ACTIVE
     }
 
     /// Keeps the device registered, or fails with `ENODEV` if it no longer is.
     ///
     /// C: `ib_device_try_get`.
+    #[track_caller]
     pub fn try_get(&self) -> Result<DeviceRef> {
+        Ok(self.try_get_unlisted()?.listed())
+    }
+
+    /// As [`Self::try_get`], for a holder that lets go before a removal waits, or has its own list.
+    pub(crate) fn try_get_unlisted(&self) -> Result<DeviceRef> {
         // SAFETY: By the type invariants.
         if !unsafe { bindings::ib_device_try_get(self.as_ptr()) } {
             return Err(ENODEV);
         }
         // INVARIANT: The call took a reference.
-        Ok(DeviceRef(self.into()))
+        Ok(DeviceRef(self.into(), None))
     }
 }
 
@@ -225,13 +241,24 @@ impl Eq for Device {}
 /// A reference that keeps a device's removal from finishing. C: `ib_device_try_get`.
 ///
 /// Let go of it when [`Client::remove`] is called. It may be cloned and dropped in any context.
+/// debugfs `references` lists it under the source line that took or cloned it, and so does the log
+/// when it delays a removal.
 ///
 /// # Invariants
 ///
 /// It owns one count of the device's `refcount`.
-pub struct DeviceRef(NonNull<Device>);
+pub struct DeviceRef(NonNull<Device>, Option<holders::Entry>);
 
-// SAFETY: Any thread may call `ib_device_put`.
+impl DeviceRef {
+    #[track_caller]
+    fn listed(mut self) -> Self {
+        // SAFETY: By the type invariants it is registered, and `drop` drops the entry first.
+        self.1 = unsafe { holders::Entry::new(&self) };
+        self
+    }
+}
+
+// SAFETY: Any thread may call `ib_device_put`, and the list of holders has a lock.
 unsafe impl Send for DeviceRef {}
 // SAFETY: It shares only the `Device`, which is `Sync`.
 unsafe impl Sync for DeviceRef {}
@@ -247,15 +274,17 @@ impl Deref for DeviceRef {
 }
 
 impl Clone for DeviceRef {
+    #[track_caller]
     fn clone(&self) -> Self {
         // SAFETY: By the type invariants, which also make the call succeed.
         unsafe { bindings::ib_device_try_get(self.as_ptr()) };
-        Self(self.0)
+        Self(self.0, None).listed()
     }
 }
 
 impl Drop for DeviceRef {
     fn drop(&mut self) {
+        self.1 = None;
         // SAFETY: By the type invariants.
         unsafe { bindings::ib_device_put(self.as_ptr()) };
     }

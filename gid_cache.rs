@@ -56,7 +56,6 @@ mod lookup;
 mod pin;
 mod port;
 mod ranking;
-mod ring;
 mod select;
 mod snapshot;
 mod subscription;

@@ -45,11 +45,17 @@ struct RdmaCmRs {
     _removals: cm::Removals,
     _cache: gid_cache::Cache,
     _sys: sys::Services,
+    _history: cm::History,
+    _ledger: device::Ledger,
 }
 
 impl kernel::Module for RdmaCmRs {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        // SAFETY: This runs once, before anything else in the crate.
+        // SAFETY: This runs once, and the result is dropped last.
+        let ledger = unsafe { device::Ledger::open() };
+        // SAFETY: This runs once, before any consumer can load.
+        let history = unsafe { cm::History::start() }?;
+        // SAFETY: This runs once, and the two above use no service.
         let sys = unsafe { sys::Services::start() }?;
         // SAFETY: This runs once, before any client is registered.
         unsafe { device::init() };
@@ -67,6 +73,8 @@ impl kernel::Module for RdmaCmRs {
             _removals: removals,
             _cache: cache,
             _sys: sys,
+            _history: history,
+            _ledger: ledger,
         })
     }
 }

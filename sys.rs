@@ -10,7 +10,10 @@ pub(crate) mod gate;
 pub(crate) mod handle;
 pub mod net;
 pub(crate) mod rcu;
+pub(crate) mod ring;
 pub(crate) mod sched;
+pub(crate) mod source;
+pub(crate) mod text;
 pub(crate) mod trace;
 pub(crate) mod unload;
 pub(crate) mod wait;
@@ -63,7 +66,7 @@ pub(crate) struct Services {
 impl Services {
     /// # Safety
     ///
-    /// Call once, before anything else in the crate, and drop the result after everything else.
+    /// Call once, before any use of `sys`, and drop the result after the last.
     pub(crate) unsafe fn start() -> Result<Self> {
         // SAFETY: This runs once, and no callback has run yet.
         unsafe { callback::init() };

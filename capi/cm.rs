@@ -8,6 +8,7 @@ use super::stats::{
 };
 use crate::{
     cm::{
+        self,
         End,
         IdRef,
         RejectReason, //
@@ -44,7 +45,10 @@ unsafe extern "C" fn rdma_rs_reject(
         unsafe { core::slice::from_raw_parts(data.cast(), len.into()) }
     };
     // SAFETY: `rdma_reject` asks the same of its caller.
-    from_result(|| unsafe { id.reject(data, RejectReason(reason)) }.map(|()| 0))
+    let sent = unsafe { id.reject(data, RejectReason(reason)) };
+    // An id that could be rejected is not resolving its address.
+    let logged = sent.map(|()| cm::log_reject(id, None, RejectReason(reason), data.len()));
+    from_result(|| logged.map(|()| 0))
 }
 check_signature!(rdma_rs_reject);
 

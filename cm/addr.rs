@@ -139,14 +139,17 @@ impl SockAddr {
 
     /// Reads an IP address. Any other family gives `None`.
     pub(super) fn read(storage: &bindings::__kernel_sockaddr_storage) -> Option<SocketAddr> {
-        let this = Self::view(storage);
-        let port = u16::from_be_bytes(this.port);
-        match this.family {
-            AF_INET => Some((Ipv4Addr::from(this.word), port).into()),
+        Self::view(storage).ip()
+    }
+
+    pub(super) fn ip(&self) -> Option<SocketAddr> {
+        let port = u16::from_be_bytes(self.port);
+        match self.family {
+            AF_INET => Some((Ipv4Addr::from(self.word), port).into()),
             AF_INET6 => {
-                let ip = Ipv6Addr::from(this.addr6);
-                let flow = u32::from_be_bytes(this.word);
-                Some(SocketAddrV6::new(ip, port, flow, this.scope_id).into())
+                let ip = Ipv6Addr::from(self.addr6);
+                let flow = u32::from_be_bytes(self.word);
+                Some(SocketAddrV6::new(ip, port, flow, self.scope_id).into())
             }
             _ => None,
         }
@@ -154,11 +157,14 @@ impl SockAddr {
 
     /// Reads an InfiniBand address. Any other family gives `None`.
     pub(super) fn read_ib(storage: &bindings::__kernel_sockaddr_storage) -> Option<IbAddr> {
-        let this = Self::view(storage);
-        let [_, service] = this.service;
-        (this.family == AF_IB).then(|| IbAddr {
-            gid: Gid::from_bytes(this.addr6),
-            pkey: u16::from_be_bytes(this.port),
+        Self::view(storage).ib()
+    }
+
+    pub(super) fn ib(&self) -> Option<IbAddr> {
+        let [_, service] = self.service;
+        (self.family == AF_IB).then(|| IbAddr {
+            gid: Gid::from_bytes(self.addr6),
+            pkey: u16::from_be_bytes(self.port),
             service: u16::from_be_bytes(service),
         })
     }

@@ -38,6 +38,7 @@ impl WorkItem<DISPATCH> for IdInner {
             if let Some((handler, hooks)) = held {
                 drop(handler);
                 vacating::remove(&this);
+                this.unlist();
                 this.ended.complete_all();
                 drop(hooks);
             }

@@ -23,6 +23,7 @@ use kernel::{
 
 use super::{
     addr::SockAddr,
+    cause::Activity,
     connect::RouteResolved,
     id::{
         deref_to_id,
@@ -48,7 +49,8 @@ use crate::{
     sys::{
         bindings,
         unload::Consumer,
-        wait::millis, //
+        wait::millis,
+        Name, //
     },
     verbs::QpType,
 };
@@ -112,8 +114,9 @@ impl Endpoint {
                 name.as_char_ptr(),
             )
         })?;
+        let owner = Name::new(name.to_bytes().iter().copied());
         // SAFETY: The id is new and has our upcall, and without an address it gets no event.
-        let adopted = unsafe { IdInner::adopt(id, creator, None) };
+        let adopted = unsafe { IdInner::adopt(id, (creator, Some(owner)), None) };
         // SAFETY: The id is valid, and nothing else knows it.
         let endpoint = Self(adopted.inspect_err(|_| unsafe { bindings::rdma_destroy_id(id) })?);
         if qp_type == QpType::Ud {
@@ -163,11 +166,14 @@ impl Endpoint {
     }
 
     pub(super) fn bind_to(self, mut addr: SockAddr) -> Result<Bound> {
+        self.0.mailbox.lock().summary_mut().aim(Some(&addr), None);
         let mut bind = || {
             let id = self.0.lock()?.fence();
             // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the
             // address. A failure leaves the id unbound.
-            to_result(unsafe { bindings::rdma_bind_addr(id.as_ptr(), addr.as_mut_ptr()) })
+            to_result(unsafe { bindings::rdma_bind_addr(id.as_ptr(), addr.as_mut_ptr()) })?;
+            self.0.observe(&id);
+            Ok(())
         };
         let mut result = bind();
         // It is the second error if either address is a wildcard.
@@ -178,7 +184,7 @@ impl Endpoint {
                 result = bind();
             }
         }
-        result?;
+        self.0.noting(Activity::Binding, result)?;
         Ok(Bound(self.0))
     }
 
@@ -252,8 +258,13 @@ fn start_resolving(
     mut dst: SockAddr,
     timeout: Msecs,
 ) -> Result {
+    inner
+        .mailbox
+        .lock()
+        .summary_mut()
+        .aim(src.as_ref(), Some(&dst));
     if src.as_ref().is_some_and(|src| src.family() != dst.family()) {
-        return Err(EINVAL);
+        return inner.noting(Activity::ResolvingAddress, Err(EINVAL));
     }
     let src = src
         .as_mut()
@@ -264,9 +275,10 @@ fn start_resolving(
     inner.step(Input::Reached(Stage::Resolving));
     // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the addresses.
     // This is the id's first query, so the call does not wait for an earlier one's handler.
-    to_result(unsafe {
+    let status = unsafe {
         bindings::rdma_resolve_addr(id.as_ptr(), src, dst.as_mut_ptr(), timeout as c_ulong)
-    })
+    };
+    inner.noting(Activity::ResolvingAddress, to_result(status))
 }
 
 /// Waits without a timeout of its own: rdma_cm ends every query with an event.
@@ -293,7 +305,8 @@ impl AddrResolved {
         let timeout = millis(timeout)?;
         let id = self.0.lock()?.fence();
         // SAFETY: The id is valid by the invariants of `CallGuard`.
-        to_result(unsafe { bindings::rdma_resolve_route(id.as_ptr(), timeout as c_ulong) })?;
+        let status = unsafe { bindings::rdma_resolve_route(id.as_ptr(), timeout as c_ulong) };
+        self.0.noting(Activity::ResolvingRoute, to_result(status))?;
         self.0.mailbox.lock().begin_query();
         drop(id);
         reach(&self.0, Stage::Routed)?;

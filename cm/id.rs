@@ -20,6 +20,7 @@ use kernel::{
 
 use super::{
     addr::IbAddr,
+    cause,
     guard::CallGuard,
     id_ref::{
         End,
@@ -148,8 +149,10 @@ impl Id {
     }
 
     /// Returns `id->device`, or `ENODEV` if there is none. Sleeps.
+    #[track_caller]
     pub fn device(&self) -> Result<DeviceRef> {
-        self.read(|id| id.device()?.try_get().ok()).ok_or(ENODEV)
+        let id = self.0.lock_any().map_err(|_| ENODEV)?.fence();
+        id.device().ok_or(ENODEV)?.try_get()
     }
 
     /// Returns a client's data for the id's device: `ib_get_client_data`. Sleeps.
@@ -297,6 +300,10 @@ impl Id {
     pub(super) unsafe fn reject(&self, data: &[u8], reason: RejectReason) -> Result {
         let id = self.0.lock()?.fence();
         id.check(Message::Reject, data)?;
+        let mut mailbox = self.0.mailbox.lock();
+        let activity = mailbox.activity(self.0.is_passive);
+        mailbox.remark(activity, cause::End::RejectedHere(reason, data.len()));
+        drop(mailbox);
         self.close();
         // SAFETY: The id is locked, and iWARP has no response, so no handshake of its is under way.
         unsafe { id.reject(data, reason) }

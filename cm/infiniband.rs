@@ -18,6 +18,7 @@ use super::{
         IbAddr,
         SockAddr, //
     },
+    cause::Activity,
     connect::RouteResolved,
     endpoint::{
         AddrResolved,
@@ -101,7 +102,7 @@ impl Endpoint {
         let visible = unsafe { bindings::rdma_dev_access_netns(device.as_ptr(), id.net()) };
         // Where rdma_cm chooses the port, it checks neither.
         if !visible || id.transport() != Some(Transport::InfiniBand) {
-            return Err(ENODEV);
+            resolved.0.noting(Activity::ResolvingAddress, Err(ENODEV))?;
         }
         drop(id);
         Ok(resolved)
@@ -211,10 +212,11 @@ impl AddrResolved {
     /// Omni-Path.
     pub fn set_ib_path(self, path: &IbPath) -> Result<RouteResolved> {
         let id = self.0.lock()?.fence();
-        let mut record = path.lower(&id)?;
+        let mut record = self.0.noting(Activity::ResolvingRoute, path.lower(&id))?;
         // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the record.
         // That has the id's own source GID, so ib_cm sends from the id's device.
-        to_result(unsafe { bindings::rdma_set_ib_path(id.as_ptr(), &mut record) })?;
+        let status = unsafe { bindings::rdma_set_ib_path(id.as_ptr(), &mut record) };
+        self.0.noting(Activity::ResolvingRoute, to_result(status))?;
         // There is no event for this.
         self.0.step(Input::Reached(Stage::Routed));
         drop(id);

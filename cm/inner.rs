@@ -9,6 +9,13 @@
 //! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use kernel::{
+    list::{
+        impl_list_arc_safe,
+        impl_list_item,
+        List,
+        ListArc,
+        ListLinks, //
+    },
     new_condvar,
     new_mutex,
     new_spinlock_irq,
@@ -19,6 +26,7 @@ use kernel::{
             Atomic,
             Release, //
         },
+        global_lock,
         Arc,
         ArcBorrow,
         Completion,
@@ -33,6 +41,12 @@ use kernel::{
 };
 
 use super::{
+    cause::{
+        Activity,
+        End, //
+    },
+    history,
+    id_ref::IdRef,
     mailbox::{
         self,
         Room, //
@@ -44,6 +58,7 @@ use super::{
         Phase,
         Worker, //
     },
+    summary::Summary,
 };
 use crate::sys::{
     bindings,
@@ -60,6 +75,7 @@ use crate::sys::{
         Purpose,
         Seat, //
     },
+    Name,
 };
 
 /// A handle that keeps an id open.
@@ -83,6 +99,7 @@ pub(super) const TEARDOWN: u64 = 1;
 /// - `raw` is null or a valid id whose context is this object. It is cleared with `calls` locked,
 ///   before the id is destroyed.
 /// - From the end of [`IdInner::adopt`] until the id is destroyed, a hook keeps this object alive.
+/// - It is in [`IDS`] from before it has a hook until [`IdInner::unlist`], and in no other list.
 #[pin_data]
 pub(super) struct IdInner {
     pub(super) raw: Atomic<*mut bindings::rdma_cm_id>,
@@ -107,6 +124,24 @@ pub(super) struct IdInner {
     teardown: Work<Self, TEARDOWN>,
     dispatch_seat: Seat,
     teardown_seat: Seat,
+    #[pin]
+    links: ListLinks,
+}
+
+impl_list_arc_safe! { impl ListArcSafe<0> for IdInner { untracked; } }
+impl_list_item! { impl ListItem<0> for IdInner { using ListLinks { self.links }; } }
+
+global_lock! {
+    // SAFETY: `init` initialises it before the first id is made.
+    unsafe(uninit) static IDS: Mutex<List<IdInner>> = List::new();
+}
+
+/// # Safety
+///
+/// Call once, before the first id is made.
+pub(super) unsafe fn init() {
+    // SAFETY: This runs once, and nothing has locked `IDS` yet.
+    unsafe { IDS.init() };
 }
 
 impl_has_work! {
@@ -136,33 +171,63 @@ impl IdInner {
     #[inline(never)]
     pub(super) unsafe fn adopt(
         id: *mut bindings::rdma_cm_id,
-        creator: Consumer,
+        (creator, name): (Consumer, Option<Name<56>>),
         room: Option<Room>,
     ) -> Result<Owner> {
-        let this: Arc<Self> = Arc::pin_init(
+        let listed = ListArc::pin_init(
             try_pin_init!(Self {
                 raw: Atomic::new(core::ptr::null_mut()),
                 creator,
                 is_passive: room.is_some(),
                 handles: Atomic::new(0),
                 calls <- new_mutex!((), "Id::calls"),
-                mailbox <- new_spinlock_irq!(Mailbox::new(room), "Id::mailbox"),
+                mailbox <- new_spinlock_irq!(Mailbox::new(room, Summary::new(name)), "Id::mailbox"),
                 changed <- new_condvar!(),
                 ended <- Completion::new(),
                 dispatch <- new_work!("Id::dispatch"),
                 teardown <- new_work!("Id::teardown"),
                 dispatch_seat: Seat::take(Purpose::Handlers)?,
                 teardown_seat: Seat::take(Purpose::Teardown)?,
+                links <- ListLinks::new(),
             }),
             GFP_KERNEL,
         )?;
+        let this: Arc<Self> = listed.clone_arc();
         // SAFETY: The caller vouches for the id, and only its handler reads the context.
         unsafe { (*id).context = Arc::as_ptr(&this).cast_mut().cast() };
         // INVARIANT: The context was just set, and without the hook `this` goes no further.
         this.raw.store(id, Release);
+        IDS.lock().push_back(listed);
         // Once the hook exists the id can be closed, so nothing may fail after it.
-        this.hook(creator)?;
+        this.hook(creator).inspect_err(|_| this.unlist())?;
         Ok(Handle::new(this))
+    }
+
+    /// Sleeps.
+    pub(super) fn unlist(&self) {
+        // SAFETY: By the type invariants it is in this list or in none.
+        let _listed = unsafe { IDS.lock().remove(self) };
+    }
+
+    /// Returns the ids that have not ended, oldest first. Sleeps.
+    pub(super) fn all() -> Result<KVVec<Arc<Self>>> {
+        // Teardown takes the lock, so nothing is allocated under it.
+        let count = IDS.lock().iter().count();
+        let mut all = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for id in IDS.lock().iter().take(count) {
+            all.push_within_capacity(id.into())?;
+        }
+        Ok(all)
+    }
+
+    /// Copies the addresses of `id`, which is this one and is not resolving its address.
+    pub(super) fn observe(&self, id: &IdRef) {
+        self.mailbox.lock().summary_mut().observe(id);
+    }
+
+    /// Keeps the error of a call for the history, in case the consumer now closes the id.
+    pub(super) fn noting<T>(&self, activity: Activity, result: Result<T>) -> Result<T> {
+        result.inspect_err(|&error| self.mailbox.lock().remark(activity, End::Failed(error)))
     }
 
     /// Has the id closed if `consumer` unloads, which then waits for the end of the id. Sleeps.
@@ -177,7 +242,14 @@ impl IdInner {
     ///
     /// Any context.
     pub(super) fn update(self: &Arc<Self>, change: impl FnOnce(&mut Mailbox) -> Actions) -> bool {
-        let actions = change(&mut self.mailbox.lock());
+        let mut mailbox = self.mailbox.lock();
+        let undecided = mailbox.phase() < Phase::Closing;
+        let actions = change(&mut mailbox);
+        // Under the lock, so that whoever learns of the end finds it in the history.
+        if let Some(cause) = mailbox.cause(self.is_passive).filter(|_| undecided) {
+            history::log(mailbox.summary(), mailbox.qp().map(|it| it.num), cause);
+        }
+        drop(mailbox);
         self.changed.notify_all();
         // Either fails only if a run is pending.
         let _ = match actions.wake {

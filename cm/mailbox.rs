@@ -20,6 +20,11 @@ use kernel::{
 };
 
 use super::{
+    cause::{
+        Activity,
+        Cause,
+        End, //
+    },
     data::PrivateData,
     params::{
         PeerParams,
@@ -37,11 +42,15 @@ use super::{
         Stage,
         State, //
     },
+    summary::Summary,
     wire::Wire,
 };
 use crate::{
     sys::unload::UnloadHook,
-    verbs::Loan, //
+    verbs::{
+        Loan,
+        Status, //
+    },
 };
 
 /// A request to a listener, whose own id is an `I`.
@@ -128,6 +137,9 @@ pub(super) struct Mailbox<I, H> {
     hooks: Hooks,
     /// For a pending request: its place at the listener.
     room: Option<Room>,
+    summary: Summary,
+    /// What the history is to give as the cause, if the consumer closes the id.
+    remark: Option<(Activity, End)>,
 
     response: Option<Reply>,
     established: Option<Reply>,
@@ -139,7 +151,7 @@ pub(super) struct Mailbox<I, H> {
 
 impl<I, H> Mailbox<I, H> {
     /// An id that takes `room` is a request, and so has a route.
-    pub(super) fn new(room: Option<Room>) -> Self {
+    pub(super) fn new(room: Option<Room>, summary: Summary) -> Self {
         let stage = if room.is_some() {
             Stage::Routed
         } else {
@@ -159,6 +171,8 @@ impl<I, H> Mailbox<I, H> {
             role: Role::Connection,
             hooks: Hooks::default(),
             room,
+            summary,
+            remark: None,
             response: None,
             established: None,
             awaited: false,
@@ -190,6 +204,55 @@ impl<I, H> Mailbox<I, H> {
 
     pub(super) fn loan(&self) -> Option<&Loan> {
         self.qp()?.loan.as_ref()
+    }
+
+    pub(super) fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    pub(super) fn summary_mut(&mut self) -> &mut Summary {
+        &mut self.summary
+    }
+
+    pub(super) fn remark(&mut self, activity: Activity, end: End) {
+        self.remark = Some((activity, end));
+    }
+
+    pub(super) fn activity(&self, is_passive: bool) -> Activity {
+        match self.state.stage {
+            Stage::New if matches!(self.role, Role::Listen(_)) => Activity::Listening,
+            Stage::New => Activity::Idle,
+            Stage::Resolving => Activity::ResolvingAddress,
+            // A query that has failed is no longer out.
+            Stage::AddrResolved
+                if self.is_querying() || matches!(self.reason, Some(CloseReason::Failed(_))) =>
+            {
+                Activity::ResolvingRoute
+            }
+            Stage::AddrResolved => Activity::AddressResolved,
+            Stage::Routed if is_passive => Activity::Requested,
+            Stage::Routed => Activity::Routed,
+            Stage::Handshake | Stage::Overtaken if !is_passive => Activity::Connecting,
+            // A UD request needs no more than its answer.
+            Stage::Handshake | Stage::Overtaken if self.wire != Some(Wire::Sidr) => {
+                Activity::Accepting
+            }
+            _ => Activity::Established,
+        }
+    }
+
+    /// Returns why the id is closing, once that is decided.
+    pub(super) fn cause(&self, is_passive: bool) -> Option<Cause> {
+        let (activity, end) = match (self.reason.as_ref()?, self.remark) {
+            (CloseReason::Local, Some(remark)) => remark,
+            (reason, _) => (self.activity(is_passive), reason.into()),
+        };
+        let request = self.loan().and_then(Loan::failure);
+        Some(Cause {
+            activity,
+            end,
+            request: request.filter(|&it| it != Status::Flushed),
+        })
     }
 
     pub(super) fn route_timeout(&self) -> Option<Msecs> {
@@ -224,7 +287,7 @@ impl<I, H> Mailbox<I, H> {
     }
 
     pub(super) fn close(&mut self) -> Actions {
-        let flushed = self.loan().is_some_and(Loan::has_failed);
+        let flushed = self.loan().and_then(Loan::failure).is_some();
         self.step(Input::Close { flushed })
     }
 
@@ -305,6 +368,7 @@ impl<I, H> Mailbox<I, H> {
     }
 
     pub(super) fn set_qp(&mut self, qp: QueuePair) -> Actions {
+        self.remark = None;
         let made = self
             .qp
             .insert(qp)

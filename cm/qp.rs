@@ -10,6 +10,7 @@ use kernel::{
 };
 
 use super::{
+    cause::Activity,
     guard::HandlerGuard,
     inner::IdInner,
     mailbox::QueuePair,
@@ -66,7 +67,8 @@ impl IdInner {
         // a recall make rdma_cm forget the QP first.
         let for_id = unsafe { ForId::new(id.as_ptr(), self.as_borrower()) };
         // The clone keeps a failure from running the consumer's destructor under our locks.
-        let (qp, loan) = Qp::for_id(for_id, init, handler.clone())?;
+        let made = Qp::for_id(for_id, init, handler.clone());
+        let (qp, loan) = self.noting(Activity::MakingQp, made)?;
         self.set_qp(&qp, Some(loan));
         Ok(qp)
     }

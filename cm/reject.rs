@@ -41,6 +41,10 @@ impl RejectReason {
     /// `IB_CM_REJ_VENDOR_OPTION_NOT_SUPPORTED`.
     pub const VENDOR_OPTION_NOT_SUPPORTED: Self =
         Self(bindings::ib_cm_rej_reason_IB_CM_REJ_VENDOR_OPTION_NOT_SUPPORTED as u8);
+
+    pub(super) fn name(self) -> &'static CStr {
+        status_name(Wire::IbCm, self.0.into())
+    }
 }
 
 const RESET: i32 = -(bindings::ECONNRESET as i32);
@@ -153,39 +157,45 @@ impl RejectionKind {
 /// for UD. It owns its data, and all its methods work in any context.
 #[derive(Clone)]
 pub struct Rejection {
+    gist: Gist,
+    data: PrivateData,
+}
+
+/// A reject without its data.
+#[derive(Clone, Copy)]
+pub(super) struct Gist {
     wire: Wire,
     kind: RejectionKind,
     status: i32,
-    data: PrivateData,
 }
 
 impl Rejection {
     pub(super) fn new(wire: Wire, status: i32, data: PrivateData) -> Self {
-        Self {
-            wire,
-            kind: RejectionKind::of(wire, status, data.as_slice().len()),
-            status,
-            data,
-        }
+        let kind = RejectionKind::of(wire, status, data.as_slice().len());
+        let gist = Gist { wire, kind, status };
+        Self { gist, data }
     }
 
     /// The TCP connection under MPA was refused, which `rdma_connect` itself reports.
     pub(super) fn no_tcp_listener() -> Self {
-        Self {
-            kind: RejectionKind::NoListener,
-            ..Self::new(Wire::Mpa, REFUSED, PrivateData::default())
-        }
+        let mut this = Self::new(Wire::Mpa, REFUSED, PrivateData::default());
+        this.gist.kind = RejectionKind::NoListener;
+        this
+    }
+
+    pub(super) fn gist(&self) -> Gist {
+        self.gist
     }
 
     /// Returns what the reject means.
     pub fn kind(&self) -> RejectionKind {
-        self.kind
+        self.gist.kind
     }
 
     /// Returns `rdma_cm_event.status`: an IB CM reason, a SIDR status for UD, or a negative errno
     /// on iWARP.
     pub fn status(&self) -> i32 {
-        self.status
+        self.gist.status
     }
 
     /// Returns the bytes that came with the reject, whatever its reason.
@@ -197,7 +207,22 @@ impl Rejection {
 
     /// Returns the private data if the peer's consumer wrote it: `rdma_consumer_reject_data`.
     pub fn consumer_data(&self) -> Option<&[u8]> {
-        (self.kind == RejectionKind::Consumer).then(|| self.private_data())
+        (self.kind() == RejectionKind::Consumer).then(|| self.private_data())
+    }
+}
+
+impl fmt::Display for Gist {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.kind, self.wire) {
+            (RejectionKind::Consumer, _) => f.write_str("rejected by the peer"),
+            (RejectionKind::NoListener, _) => f.write_str("rejected: no listener"),
+            (RejectionKind::StaleConnection, _) => f.write_str("rejected: stale connection"),
+            (_, Wire::Sidr) => write!(f, "rejected: SIDR status {}", self.status),
+            _ => {
+                let name = status_name(self.wire, self.status).to_bytes();
+                write!(f, "rejected: {} ({})", name.escape_ascii(), self.status)
+            }
+        }
     }
 }
 
@@ -205,16 +230,7 @@ impl Rejection {
 /// printable are escaped.
 impl fmt::Display for Rejection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.kind, self.wire) {
-            (RejectionKind::Consumer, _) => f.write_str("rejected by the peer")?,
-            (RejectionKind::NoListener, _) => f.write_str("rejected: no listener")?,
-            (RejectionKind::StaleConnection, _) => f.write_str("rejected: stale connection")?,
-            (_, Wire::Sidr) => write!(f, "rejected: SIDR status {}", self.status)?,
-            _ => {
-                let name = status_name(self.wire, self.status).to_bytes();
-                write!(f, "rejected: {} ({})", name.escape_ascii(), self.status)?;
-            }
-        }
+        fmt::Display::fmt(&self.gist, f)?;
         let mut data = self.private_data();
         while let [rest @ .., 0] = data {
             data = rest;

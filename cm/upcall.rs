@@ -15,6 +15,7 @@ use kernel::{
 
 use super::{
     data::PrivateData,
+    history,
     id_ref::IdRef,
     inner::{
         IdInner,
@@ -83,7 +84,8 @@ pub(super) unsafe extern "C" fn upcall(
     let inner = Arc::from(unsafe { ArcBorrow::<IdInner>::from_raw(context.cast()) });
     // INVARIANT: That is how rdma_cm calls a handler.
     let upcall = Upcall {
-        // SAFETY: This is the id's handler, and it reads neither the GIDs nor the path record.
+        // SAFETY: This is the id's handler. It reads no path record, and the GIDs only at events
+        // that follow the resolution of the address.
         id: unsafe { IdRef::from_raw(id.cast()) },
         // SAFETY: The event is valid during the call.
         event: unsafe { &*event },
@@ -92,6 +94,9 @@ pub(super) unsafe extern "C" fn upcall(
     if upcall.event.event != CONNECT_REQUEST {
         if matches!(upcall.event.event, ROUTE_RESOLVED | ROUTE_ERROR) {
             inner.mailbox.lock().end_query();
+        }
+        if matches!(upcall.event.event, ADDR_RESOLVED | ESTABLISHED) {
+            inner.observe(upcall.id);
         }
         if let Err(reason) = upcall.record(&inner) {
             inner.fail(reason);
@@ -106,6 +111,8 @@ pub(super) unsafe extern "C" fn upcall(
         // If this fails too, destroying the id rejects it.
         // SAFETY: The id is a request that nothing else has seen.
         let _ = unsafe { upcall.id.reject(&[], reason) };
+        let owner = inner.mailbox.lock().summary().owner;
+        history::log_reject(upcall.id, owner, reason, 0);
         // rdma_cm destroys the id and sends it no other event.
         return ECONNREFUSED.to_errno();
     }
@@ -209,10 +216,12 @@ impl Upcall<'_> {
             return Err(RejectReason::INVALID_SERVICE_ID);
         }
         let params = PeerParams::of(self.id, self.event);
+        let creator = (listener.creator, listener.mailbox.lock().summary().owner);
         // SAFETY: The id inherited our upcall and the listener's name, and by the type invariants
         // its handler mutex holds events off. After a failure `upcall` has rdma_cm destroy it.
-        let id = unsafe { IdInner::adopt(self.id.as_ptr(), listener.creator, Some(room)) };
+        let id = unsafe { IdInner::adopt(self.id.as_ptr(), creator, Some(room)) };
         let id = id.map_err(|_| FULL)?;
+        id.observe(self.id);
         // One that the mailbox does not take is dropped, which rejects it.
         let mut pending = Some(Pending { id, params, data });
         listener.update(|mailbox| mailbox.post_request(&mut pending));

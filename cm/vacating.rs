@@ -33,7 +33,7 @@ global_lock! {
 /// # Safety
 ///
 /// Call once, before the first id is made.
-pub(crate) unsafe fn init() {
+pub(super) unsafe fn init() {
     // SAFETY: This runs once, and nothing has locked `VACATING` yet.
     unsafe { VACATING.init() };
 }

@@ -156,7 +156,7 @@ struct Inner<T: Client> {
 
 impl<T: Client> Callbacks for Inner<T> {
     fn add(&self, device: &Device) -> Result {
-        let device = device.try_get()?;
+        let device = device.try_get_unlisted()?;
         // Nothing may fail once the client has added the device.
         let prepare = || -> Result<_> {
             let events = T::WANTS_EVENTS.then(|| Events::collect(TypeId::of::<T>(), &device));

@@ -5,6 +5,7 @@
 use super::pin;
 use crate::{
     device::{
+        self,
         Device,
         WeakDevice, //
     },
@@ -25,7 +26,7 @@ use kernel::{
     },
 };
 
-/// How many pins one report names.
+/// How many pins, and how many other holders, one report names.
 const NAMED: usize = 8;
 
 struct Departure {
@@ -101,12 +102,18 @@ fn report() {
             .take(NAMED)
         {
             pr_warn!(
-                "{name}: port {} slot {} is pinned by {}:{}\n",
+                "{name}: port {} slot {} is pinned by {}\n",
                 pin.port,
                 pin.index,
-                pin.file,
-                pin.line
+                pin.source
             );
+        }
+        let holders = device::holders().unwrap_or_default();
+        let holders = holders
+            .iter()
+            .filter(|it| it.device_index == device.index());
+        for holder in holders.take(NAMED) {
+            pr_warn!("{name}: {} held by {}\n", holder.count, holder.source);
         }
     }
     if !departures.is_empty() {

@@ -5,12 +5,12 @@
 use super::{
     entry::Origin,
     port::Port,
-    ring::Ring,
     Gid,
     GidAttr,
     GidType, //
 };
 use crate::sys::{
+    ring::Ring,
     trace,
     Name, //
 };

@@ -14,6 +14,7 @@ use crate::{
     device::DeviceRef,
     sys::{
         bindings,
+        source::SourceLine,
         Name, //
     },
 };
@@ -41,16 +42,12 @@ use kernel::{
     },
 };
 
-const FILE_LEN: usize = 64;
-
 #[pin_data]
 struct Record {
     /// Drops before `device`, which keeps it valid.
     attr: CoreRef<'static>,
     device: DeviceRef,
-    /// A copy, as the caller's module may unload.
-    file: Name<FILE_LEN>,
-    line: u32,
+    source: SourceLine,
     since: Instant<Monotonic>,
     #[pin]
     links: ListLinks,
@@ -103,18 +100,15 @@ impl PinnedGid {
     pub(super) fn new(attr: &CoreAttr) -> Result<Self> {
         let guard = rcu::read_lock();
         let port = Port::of(attr.device(), attr.port(), &guard).ok_or(ENODEV)?;
-        let device = port.device().try_get()?;
-        let caller = Location::caller();
-        let path = caller.file().bytes();
-        let cut = path.len().saturating_sub(FILE_LEN - 1);
+        let device = port.device().try_get_unlisted()?;
+        let source = SourceLine::of(Location::caller());
 
         let record = ListArc::pin_init(
             try_pin_init!(Record {
                 // SAFETY: The record keeps `device` for longer.
                 attr: unsafe { CoreRef::hold(attr) },
                 device,
-                file: Name::new(path.skip(cut)),
-                line: caller.line(),
+                source,
                 since: Instant::now(),
                 links <- ListLinks::new(),
             }),
@@ -219,8 +213,7 @@ pub(crate) struct Holder {
     pub(crate) gid: Gid,
     pub(crate) stale: bool,
     pub(crate) age: Delta,
-    pub(crate) file: Name<FILE_LEN>,
-    pub(crate) line: u32,
+    pub(crate) source: SourceLine,
 }
 
 /// Describes the live pins, oldest first. Sleeps.
@@ -237,8 +230,7 @@ pub(crate) fn holders() -> Result<KVVec<Holder>> {
             gid: record.attr.key().gid,
             stale: record.is_stale(),
             age: record.since.elapsed(),
-            file: record.file,
-            line: record.line,
+            source: record.source,
         })?;
     }
     Ok(holders)

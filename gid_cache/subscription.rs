@@ -7,7 +7,6 @@ use super::{
         self,
         Listener, //
     },
-    ring::Ring,
     GidAttr,
 };
 use crate::sys::{
@@ -17,6 +16,7 @@ use crate::sys::{
     },
     explain,
     handle::Close,
+    ring::Ring,
     unload::{
         Consumer,
         UnloadHook, //

@@ -8,11 +8,13 @@ use super::{
         Contest,
         Wishes, //
     },
-    ring::Ring,
     table::Table,
     Family, Gid, GidAttr, GidType, Key, SelectError,
 };
-use crate::sys::net::AddressState;
+use crate::sys::{
+    net::AddressState,
+    ring::Ring, //
+};
 use core::net::Ipv4Addr;
 use kernel::{
     prelude::*,

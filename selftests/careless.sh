@@ -30,11 +30,17 @@ kept_past_remove() {
 	start_removal
 	expect_log "$DEVICE: removal has waited"
 	expect_log "$DEVICE: port 1 slot 0 is pinned by [^ ]*devices\.rs:[0-9]+"
+	# The reference itself, and the PD's and the CQ's.
+	expect_log "$DEVICE: 1 held by [^ ]*devices\.rs:[0-9]+"
+	expect_log "($DEVICE: 1 held by [^ ]*connections\.rs:[0-9]+.*){2}"
+	expect_match "$(<"$DEBUGFS/rdma_cm_rs/references")" "$DEVICE 1 [0-9.]+ [^ ]*devices\.rs:[0-9]+"
 	careless poke
 	expect_match "$REPLY" "stale=true,true found=false pin=false state=true queues=true"
 	kill -0 "$REMOVAL" || fail "the device went while it was held"
 	careless release
 	wait_until counted live -eq 0
+	wait "$REMOVAL"
+	expect_eq "$(<"$DEBUGFS/rdma_cm_rs/references")" "DEV COUNT AGE HOLDER"
 }
 
 request_kept_past_removal() {

@@ -23,8 +23,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define FILES 4
-static const char * const names[FILES] = { "gids", "history", "pins", "stats" };
+#define FILES 7
+static const char * const names[FILES] = {
+	"gids", "history", "pins", "stats", "references", "connections", "connection_history",
+};
 
 static void change_mac(int sock, const char *link, int cycle)
 {

@@ -24,6 +24,14 @@ impl<const N: usize> Name<N> {
         Self(name)
     }
 
+    /// Keeps as much of `text` as fits.
+    pub(crate) fn format(text: fmt::Arguments<'_>) -> Self {
+        let mut name = [0; N];
+        // It fails only when the text is cut.
+        let _ = fmt::Write::write_fmt(&mut kernel::str::Formatter::new(&mut name[..N - 1]), text);
+        Self(name)
+    }
+
     /// # Safety
     ///
     /// `source` is valid for reads, though it may be written meanwhile.

@@ -68,6 +68,53 @@ TRACE_EVENT(rdma_rs_reject_sent,
 		  __entry->port, __entry->reason, __entry->len, __entry->result)
 );
 
+DECLARE_EVENT_CLASS(rdma_rs_id_end,
+	TP_PROTO(u64 id, const char *owner, const char *dev, u32 port, const char *local,
+		 const char *peer, u32 qpn, const char *cause),
+	TP_ARGS(id, owner, dev, port, local, peer, qpn, cause),
+	TP_STRUCT__entry(
+		__field(u64, id)
+		__string(owner, owner)
+		__string(dev, dev)
+		__field(u32, port)
+		__string(local, local)
+		__string(peer, peer)
+		__field(u32, qpn)
+		__string(cause, cause)
+	),
+	TP_fast_assign(
+		__entry->id = id;
+		__assign_str(owner);
+		__assign_str(dev);
+		__entry->port = port;
+		__assign_str(local);
+		__assign_str(peer);
+		__entry->qpn = qpn;
+		__assign_str(cause);
+	),
+	TP_printk("id=%llu owner=%s dev=%s port=%u local=%s peer=%s qpn=%u cause=%s", __entry->id,
+		  __get_str(owner), __get_str(dev), __entry->port, __get_str(local),
+		  __get_str(peer), __entry->qpn, __get_str(cause))
+);
+
+DEFINE_EVENT(rdma_rs_id_end, rdma_rs_id_failed,
+	TP_PROTO(u64 id, const char *owner, const char *dev, u32 port, const char *local,
+		 const char *peer, u32 qpn, const char *cause),
+	TP_ARGS(id, owner, dev, port, local, peer, qpn, cause)
+);
+
+DEFINE_EVENT(rdma_rs_id_end, rdma_rs_id_rejected,
+	TP_PROTO(u64 id, const char *owner, const char *dev, u32 port, const char *local,
+		 const char *peer, u32 qpn, const char *cause),
+	TP_ARGS(id, owner, dev, port, local, peer, qpn, cause)
+);
+
+DEFINE_EVENT(rdma_rs_id_end, rdma_rs_id_closed,
+	TP_PROTO(u64 id, const char *owner, const char *dev, u32 port, const char *local,
+		 const char *peer, u32 qpn, const char *cause),
+	TP_ARGS(id, owner, dev, port, local, peer, qpn, cause)
+);
+
 #endif
 
 #undef TRACE_INCLUDE_PATH

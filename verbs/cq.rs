@@ -136,11 +136,13 @@ impl Cq {
     /// no entries or beyond the device's [`Limits`], and otherwise as [`Pd::new`] does.
     ///
     /// [`Pd::new`]: super::Pd::new
+    #[track_caller]
     pub fn new<M: ModuleMetadata>(device: &Device, init: CqInit) -> Result<Self> {
         Self::create(device, M::NAME, init)
     }
 
     #[inline(never)]
+    #[track_caller]
     pub(super) fn create(device: &Device, name: &CStr, init: CqInit) -> Result<Self> {
         let owner = Owner::new(device, name)?;
         let limits = Limits::of(device);

@@ -55,11 +55,13 @@ impl CqPool {
     /// Makes an empty pool, which uses no more vectors than there are CPUs.
     ///
     /// Sleeps. Fails as [`Pd::new`](super::Pd::new) does.
+    #[track_caller]
     pub fn new<M: ModuleMetadata>(device: &Device, poll_context: PollContext) -> Result<Self> {
         Self::create(device, M::NAME, poll_context)
     }
 
     #[inline(never)]
+    #[track_caller]
     fn create(device: &Device, name: &CStr, poll_context: PollContext) -> Result<Self> {
         // SAFETY: It has no preconditions.
         let cpus = unsafe { bindings::num_online_cpus() };
@@ -67,8 +69,9 @@ impl CqPool {
             all: KVec::new(),
             turn: 0,
         };
+        let owner = Owner::new(device, name)?;
         let pool = try_pin_init!(Pool {
-            owner: Owner::new(device, name)?,
+            owner,
             queues <- new_mutex!(queues, "CqPool::queues"),
             poll_context,
             vectors: Limits::of(device).completion_vectors.min(cpus).max(1),
@@ -83,6 +86,7 @@ impl CqPool {
     /// one the vectors take turns.
     ///
     /// Sleeps. Fails as [`Cq::new`] does.
+    #[track_caller]
     pub fn get(&self, entries: u32, hint: Option<u32>) -> Result<Cq> {
         let Owner { device, name } = &self.0.owner;
         if entries == 0 {

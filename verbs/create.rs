@@ -170,7 +170,7 @@ impl QpInner {
                 handles: Atomic::new(0),
                 started: Atomic::new(started),
                 untracked: Atomic::new(false),
-                failed: Atomic::new(false),
+                failure: Atomic::new(0),
                 reads: Atomic::new(true),
                 link_failure: Atomic::new(0),
                 closing: Atomic::new(false),

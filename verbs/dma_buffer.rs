@@ -67,6 +67,7 @@ impl DmaBuffer {
     ///
     /// Fails with `EINVAL` if there are none, with `ENODEV` once the device is gone, and with
     /// `ENOMEM` if they cannot be mapped.
+    #[track_caller]
     pub fn new(device: &Device, mut bytes: KVec<u8>) -> Result<Self> {
         let pointer = ptr::slice_from_raw_parts_mut(bytes.as_mut_ptr(), bytes.len());
         // SAFETY: These are the vector's bytes.
@@ -77,6 +78,7 @@ impl DmaBuffer {
     /// short. Otherwise as [`Self::new`].
     ///
     /// Use it for data that goes on to a file system, which may count references to the page.
+    #[track_caller]
     pub fn in_page(device: &Device, len: usize, flags: Flags) -> Result<Self> {
         if len > PAGE_SIZE {
             return Err(EINVAL);
@@ -90,6 +92,7 @@ impl DmaBuffer {
     /// # Safety
     ///
     /// `bytes` are initialised, and `_memory`'s.
+    #[track_caller]
     unsafe fn map(device: &Device, bytes: *mut [u8], _memory: Memory) -> Result<Self> {
         if bytes.is_empty() {
             return Err(EINVAL);

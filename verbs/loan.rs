@@ -4,9 +4,13 @@
 //!
 //! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
-use super::qp_inner::{
-    Borrower,
-    QpInner, //
+use super::{
+    qp_inner::{
+        Borrower,
+        QpInner,
+        Side, //
+    },
+    Status,
 };
 use crate::sys::handle::Close;
 use kernel::{
@@ -44,9 +48,19 @@ impl Loan {
         self.0.managed
     }
 
-    /// Returns whether a request has failed or been flushed while the queue pair was open.
-    pub(crate) fn has_failed(&self) -> bool {
-        self.0.failed.load(Relaxed)
+    /// Returns how a request has failed while the queue pair was open, if only by a flush.
+    pub(crate) fn failure(&self) -> Option<Status> {
+        Some(Status::from_raw(self.0.failure.load(Relaxed))).filter(|&it| it != Status::Success)
+    }
+
+    /// Returns how many requests its send queue and its own receive queue have, while they exist.
+    pub(crate) fn outstanding(&self) -> [Option<u32>; 2] {
+        let open = self.0.enter_closing().ok();
+        Side::BOTH.map(|side| {
+            let shared = side == Side::Recv && self.has_srq();
+            let queue = open.as_ref().filter(|_| !shared)?.requests.occupancy(side);
+            Some(queue.posted + queue.held)
+        })
     }
 
     /// Returns whether it takes its receives from a shared queue.

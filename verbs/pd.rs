@@ -30,6 +30,7 @@ pub(super) struct Owner {
 }
 
 impl Owner {
+    #[track_caller]
     pub(super) fn new(device: &Device, name: &CStr) -> Result<Self> {
         might_sleep();
         let device = device.try_get()?;
@@ -76,11 +77,13 @@ impl Pd {
     ///
     /// `rdma resource` shows it and its queue pairs under the name of the module `M`. Sleeps.
     /// Fails with `ENODEV` once the device is gone and with `EOPNOTSUPP` if it has no kernel verbs.
+    #[track_caller]
     pub fn new<M: ModuleMetadata>(device: &Device) -> Result<Self> {
         Self::create(device, M::NAME)
     }
 
     #[inline(never)]
+    #[track_caller]
     fn create(device: &Device, name: &CStr) -> Result<Self> {
         let owner = Owner::new(device, name)?;
         let spares = device.is_siw().then(Spares::new).transpose()?;

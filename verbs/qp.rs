@@ -216,6 +216,7 @@ impl<H: Handler> Qp<H> {
     }
 
     /// Returns the device, `qp->device`.
+    #[track_caller]
     pub fn device(&self) -> Result<DeviceRef> {
         self.inner.enter()?.device.try_get()
     }

@@ -235,8 +235,9 @@ pub(super) struct QpInner {
     pub(super) started: Atomic<bool>,
     /// Whether it may hold requests that are in no slot: C's, or ones that the driver refused.
     pub(super) untracked: Atomic<bool>,
-    /// Whether a request has failed or been flushed, other than by the drain.
-    pub(super) failed: Atomic<bool>,
+    /// The status of the first request that failed before the drain, or else of one that was
+    /// flushed, or else 0.
+    pub(super) failure: Atomic<u32>,
     /// Whether its connection allows it RDMA reads, as far as is known.
     pub(super) reads: Atomic<bool>,
     /// The status with which a link of a chain has failed, until the chain ends.
@@ -362,7 +363,17 @@ impl QpInner {
     #[inline(always)]
     pub(super) fn note(&self, completion: &Completion) {
         if !completion.is_ok() && !self.is_closing() {
-            self.failed.store(true, Relaxed);
+            self.note_failure(completion.status());
+        }
+    }
+
+    #[cold]
+    fn note_failure(&self, status: Status) {
+        // A flush on one queue can be handled ahead of its cause on the other.
+        for lesser in [Status::Success, Status::Flushed] {
+            let _ = self
+                .failure
+                .cmpxchg(lesser.to_raw(), status.to_raw(), Relaxed);
         }
     }
 

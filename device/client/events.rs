@@ -180,7 +180,7 @@ impl Events {
             }),
             backlog <- new_spinlock!(backlog, "Client::events"),
             client,
-            device: device.clone(),
+            device: device.try_get_unlisted()?,
             work <- new_work!("Client::work"),
             seat: Seat::take(Purpose::Handlers)?,
         });

@@ -18,3 +18,30 @@ void rdma_rs_helper_trace_reject_sent(const char *dev, u32 port, u8 reason, u8 l
 {
 	trace_rdma_rs_reject_sent(dev, port, reason, len, result);
 }
+
+bool rdma_rs_helper_trace_id_ends_enabled(void)
+{
+	return trace_rdma_rs_id_failed_enabled() || trace_rdma_rs_id_rejected_enabled() ||
+	       trace_rdma_rs_id_closed_enabled();
+}
+
+void rdma_rs_helper_trace_id_failed(u64 id, const char *owner, const char *dev, u32 port,
+				    const char *local, const char *peer, u32 qpn,
+				    const char *cause)
+{
+	trace_rdma_rs_id_failed(id, owner, dev, port, local, peer, qpn, cause);
+}
+
+void rdma_rs_helper_trace_id_rejected(u64 id, const char *owner, const char *dev, u32 port,
+				      const char *local, const char *peer, u32 qpn,
+				      const char *cause)
+{
+	trace_rdma_rs_id_rejected(id, owner, dev, port, local, peer, qpn, cause);
+}
+
+void rdma_rs_helper_trace_id_closed(u64 id, const char *owner, const char *dev, u32 port,
+				    const char *local, const char *peer, u32 qpn,
+				    const char *cause)
+{
+	trace_rdma_rs_id_closed(id, owner, dev, port, local, peer, qpn, cause);
+}

@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 
 /// The `len` items from `first` on, wrapping around, are `Some`.
-pub(super) struct Ring<T> {
+pub(crate) struct Ring<T> {
     items: KVVec<Option<T>>,
     first: usize,
     len: usize,
@@ -13,7 +13,7 @@ pub(super) struct Ring<T> {
 
 impl<T> Ring<T> {
     /// Makes a ring that keeps nothing.
-    pub(super) const fn new() -> Self {
+    pub(crate) const fn new() -> Self {
         Self {
             items: KVVec::new(),
             first: 0,
@@ -21,7 +21,7 @@ impl<T> Ring<T> {
         }
     }
 
-    pub(super) fn with_capacity(capacity: usize) -> Result<Self> {
+    pub(crate) fn with_capacity(capacity: usize) -> Result<Self> {
         let mut ring = Self::new();
         ring.items.reserve(capacity, GFP_KERNEL)?;
         for _ in 0..capacity {
@@ -30,12 +30,12 @@ impl<T> Ring<T> {
         Ok(ring)
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.len == self.items.len()
     }
 
     /// Appends `item`, in place of the oldest if the ring is full.
-    pub(super) fn push(&mut self, item: T) {
+    pub(crate) fn push(&mut self, item: T) {
         if self.is_full() {
             self.pop();
         }
@@ -47,26 +47,26 @@ impl<T> Ring<T> {
     }
 
     /// Returns the item that has `later` others after it.
-    pub(super) fn newest(&self, later: usize) -> Option<&T> {
+    pub(crate) fn newest(&self, later: usize) -> Option<&T> {
         let position = self.len.checked_sub(1)?.checked_sub(later)?;
         let at = (self.first + position).checked_rem(self.items.len())?;
         self.items.get(at)?.as_ref()
     }
 
     /// Takes the oldest item.
-    pub(super) fn pop(&mut self) -> Option<T> {
+    pub(crate) fn pop(&mut self) -> Option<T> {
         let item = self.items.get_mut(self.first)?.take()?;
         self.first = (self.first + 1) % self.items.len();
         self.len -= 1;
         Some(item)
     }
 
-    pub(super) fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         while self.pop().is_some() {}
     }
 
     /// Returns the items, oldest first.
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         let (newer, older) = self.items.split_at_checked(self.first).unwrap_or_default();
         [older, newer].into_iter().flatten().flatten()
     }
