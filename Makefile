@@ -9,6 +9,11 @@ release = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' $(KDIR)/include/generat
 prefix = $(DESTDIR)$(INSTALL_MOD_PATH)
 modlib = $(abspath $(prefix)/lib/modules/$(or $(release),$(error $(KDIR) is not a kernel build: set KDIR)))
 
+# Where the command goes. INSTALL_MOD_PATH is a root, or the /usr of one.
+PREFIX ?= $(patsubst %/usr/usr/local,%/usr,$(INSTALL_MOD_PATH:%/=%)/usr/local)
+command = $(DESTDIR)$(PREFIX)/bin/rdma-gid
+manual = $(DESTDIR)$(PREFIX)/share/man/man8/rdma-gid.8
+
 # Kbuild skips depmod for headers without a System.map, such as Debian's.
 depmod = $(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath $(prefix)/) $(release))
 
@@ -39,15 +44,18 @@ nvmet: ## build the NVMe target, which needs the kernel's source (KSRC=)
 test-modules: all ## build the selftests' modules
 	+$(kbuild) M=$(CURDIR)/selftests/modules modules
 
-install: ## install the module, the NVMe target if it is built, and what consumers need (DESTDIR=, INSTALL_MOD_PATH=)
+install: ## install the module, rdma-gid, the NVMe target if it is built, and what consumers need (DESTDIR=, INSTALL_MOD_PATH=, PREFIX=)
 	@test -e rdma_cm_rs.ko || { echo 'error: nothing is built yet: run make first.' >&2; exit 1; }
 	+$(call install-modules,$(CURDIR))
 	+$(if $(wildcard ulp/*/*.ko),$(call install-modules,$(CURDIR)/ulp))
 	scripts/install-dev $(modlib)/rdma_cm_rs
+	install -D tools/rdma-gid $(command)
+	install -D -m644 tools/rdma-gid.8 $(manual)
 	$(depmod)
 
 uninstall: ## undo that
 	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko* $(modlib)/updates/nvmet_rdma_rs
+	rm -f $(command) $(manual)
 	test ! -d $(modlib)/updates || rmdir --ignore-fail-on-non-empty $(modlib)/updates
 	$(depmod)
 

@@ -28,6 +28,7 @@ pub(crate) use holders::{
 
 use crate::sys::{
     bindings,
+    net::Namespace,
     Name, //
 };
 use core::{
@@ -208,6 +209,20 @@ impl Device {
     /// Tells whether `port` exists and is active.
     pub(crate) fn is_active(&self, port: u32) -> bool {
         self.port_state(port) == bindings::ib_port_state_IB_PORT_ACTIVE
+    }
+
+    /// Names the state of `port` as `rdma link` does.
+    pub(crate) fn port_state_name(&self, port: u32) -> &'static str {
+        let names = ["NOP", "DOWN", "INIT", "ARMED", "ACTIVE", "ACTIVE_DEFER"];
+        names
+            .get(self.port_state(port) as usize)
+            .unwrap_or(&"UNKNOWN")
+    }
+
+    /// Tells whether programs in `namespace` can use it. C: `rdma_dev_access_netns`.
+    pub(crate) fn is_in(&self, namespace: &Namespace) -> bool {
+        // SAFETY: Both are valid by their invariants.
+        unsafe { bindings::rdma_dev_access_netns(self.as_ptr(), namespace.as_ptr()) }
     }
 
     /// Keeps the device registered, or fails with `ENODEV` if it no longer is.

@@ -46,6 +46,7 @@
 //! ```
 
 mod client;
+mod constraints;
 mod core_attr;
 mod departure;
 mod entry;
@@ -59,6 +60,7 @@ mod ranking;
 mod select;
 mod snapshot;
 mod subscription;
+mod survey;
 mod table;
 
 #[cfg(rdma_cm_rs_kunit)]
@@ -84,10 +86,14 @@ pub use self::{
     },
     pin::PinnedGid,
     ranking::{
+        Basis,
         Family,
         SelectError, //
     },
-    select::Selector,
+    select::{
+        Selection,
+        Selector, //
+    },
     subscription::{
         Event,
         Subscriber,
@@ -97,6 +103,7 @@ pub use self::{
 
 pub(crate) use self::{
     client::Cache,
+    constraints::Constraints,
     core_attr::{
         CoreAttr,
         CoreRef, //
@@ -114,4 +121,10 @@ pub(crate) use self::{
         is_likely_first, //
     },
     pin::holders,
+    ranking::Flaw,
+    survey::{
+        Finding,
+        Obstacle,
+        Survey, //
+    },
 };

@@ -22,6 +22,7 @@ pub mod verbs;
 
 mod capi;
 mod debugfs;
+mod query;
 mod sys;
 
 pub use sys::{
@@ -41,6 +42,7 @@ module! {
 
 /// The fields drop in this order: each part is built on those below it.
 struct RdmaCmRs {
+    _query: query::Node,
     _debugfs: debugfs::Files,
     _removals: cm::Removals,
     _cache: gid_cache::Cache,
@@ -70,6 +72,7 @@ impl kernel::Module for RdmaCmRs {
 
         Ok(Self {
             _debugfs: debugfs::Files::create()?,
+            _query: query::register()?,
             _removals: removals,
             _cache: cache,
             _sys: sys,

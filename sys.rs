@@ -11,6 +11,7 @@ pub(crate) mod handle;
 pub mod net;
 pub(crate) mod rcu;
 pub(crate) mod ring;
+pub(crate) mod route;
 pub(crate) mod sched;
 pub(crate) mod source;
 pub(crate) mod text;

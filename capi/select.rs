@@ -10,11 +10,13 @@ use super::stats::{
 use crate::{
     device::Device,
     gid_cache::{
+        Basis,
         CoreRef,
         Family,
         Gid,
         GidType,
         SelectError,
+        Selection,
         Selector, //
     },
     sys::{
@@ -48,6 +50,10 @@ unsafe fn selector<'a>(
     if let Some(netdev) = unsafe { from.ndev.cast::<NetDevice>().as_ref() } {
         to = to.netdev(netdev);
     }
+    // SAFETY: Likewise.
+    if let Some(vrf) = unsafe { from.vrf.cast::<NetDevice>().as_ref() } {
+        to = to.vrf(vrf);
+    }
     if !from.subnet.is_null() {
         // SAFETY: By the safety requirements. A GID in a packet may be unaligned.
         let subnet = unsafe { from.subnet.cast::<Gid>().read_unaligned() };
@@ -71,13 +77,16 @@ unsafe fn selector<'a>(
 /// # Safety
 ///
 /// The caller may take references to the entries of `device`, which is that of `selector`.
-unsafe fn select<'a>(device: &Device, selector: &Selector<'a>) -> Result<CoreRef<'a>, SelectError> {
-    match selector.select() {
-        Ok(entry) => {
+unsafe fn select<'a>(
+    device: &Device,
+    selector: &Selector<'a>,
+) -> Result<(CoreRef<'a>, Basis), SelectError> {
+    match selector.choose() {
+        Ok(Selection { entry, basis }) => {
             // SAFETY: By the safety requirements.
             let attr = unsafe { CoreRef::get(device, entry.port(), entry.index()) };
             if let Some(attr) = attr.ok().filter(|attr| entry.mirrors(attr)) {
-                return Ok(attr);
+                return Ok((attr, basis));
             }
         }
         Err(SelectError::Lookup(error)) if error != EINVAL => {}
@@ -85,7 +94,7 @@ unsafe fn select<'a>(device: &Device, selector: &Selector<'a>) -> Result<CoreRef
     }
     count_fallback(Call::SelectGid);
     // SAFETY: By the safety requirements.
-    unsafe { selector.select_in_core() }
+    unsafe { selector.choose_in_core() }
 }
 
 fn reason_of(error: SelectError) -> Option<bindings::rdma_rs_select_reason> {
@@ -103,6 +112,16 @@ fn reason_of(error: SelectError) -> Option<bindings::rdma_rs_select_reason> {
     })
 }
 
+fn basis_of(basis: Basis) -> bindings::rdma_rs_select_basis {
+    match basis {
+        Basis::Route => bindings::rdma_rs_select_basis_RDMA_RS_BASIS_ROUTE,
+        Basis::NoDestination => bindings::rdma_rs_select_basis_RDMA_RS_BASIS_NO_DESTINATION,
+        Basis::NoRoute => bindings::rdma_rs_select_basis_RDMA_RS_BASIS_NO_ROUTE,
+        Basis::OtherDevice => bindings::rdma_rs_select_basis_RDMA_RS_BASIS_OTHER_DEVICE,
+        Basis::UnusableSource => bindings::rdma_rs_select_basis_RDMA_RS_BASIS_UNUSABLE_SOURCE,
+    }
+}
+
 #[no_mangle]
 unsafe extern "C" fn rdma_rs_select_gid(
     device: *mut bindings::ib_device,
@@ -113,7 +132,8 @@ unsafe extern "C" fn rdma_rs_select_gid(
     // SAFETY: The header asks for a valid device.
     let device = unsafe { Device::from_ptr(device) };
     // SAFETY: It asks for a valid selector or null.
-    let selector = match unsafe { constraints.as_ref() } {
+    let constraints = unsafe { constraints.as_ref() };
+    let selector = match constraints {
         // SAFETY: It asks for valid pointers or null.
         Some(constraints) => unsafe { selector(device, constraints) },
         None => Ok(Selector::new(device)),
@@ -122,7 +142,14 @@ unsafe extern "C" fn rdma_rs_select_gid(
         .map_err(SelectError::from)
         // SAFETY: It asks for what `rdma_get_gid_attr` needs.
         .and_then(|it| unsafe { select(device, &it) });
-    result.map(CoreRef::into_raw).unwrap_or_else(|error| {
+    let result = result.map(|(attr, basis)| {
+        if let Some(out) = constraints.map(|it| it.basis).filter(|it| !it.is_null()) {
+            // SAFETY: It asks for a valid pointer or null.
+            unsafe { out.write(basis_of(basis)) };
+        }
+        attr.into_raw()
+    });
+    result.unwrap_or_else(|error| {
         if let Some(why) = reason_of(error).filter(|_| !reason.is_null()) {
             // SAFETY: It asks for a valid pointer or null.
             unsafe { reason.write(why) };

@@ -10,14 +10,17 @@ use super::{
     Key,
     PinnedGid, //
 };
-use crate::sys::{
-    bindings,
-    net::{
-        NetDevice,
-        TrackedNetDevice, //
+use crate::{
+    device::Device,
+    sys::{
+        bindings,
+        net::{
+            NetDevice,
+            TrackedNetDevice, //
+        },
+        rcu::RcuPtr,
+        Name,
     },
-    rcu::RcuPtr,
-    Name,
 };
 use core::{
     cell::UnsafeCell,
@@ -245,6 +248,11 @@ impl GidAttr {
     #[inline]
     pub fn device_index(&self) -> u32 {
         self.device_index
+    }
+
+    /// Returns its device, unless it is stale.
+    pub(super) fn device<'g>(&self, guard: &'g Guard) -> Option<&'g Device> {
+        self.owner.get(guard).map(Port::device)
     }
 
     /// Returns its port. C: `attr->port_num`.

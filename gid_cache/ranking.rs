@@ -97,12 +97,40 @@ impl fmt::Display for SelectError {
     }
 }
 
+/// What decided a [`Selection`](super::Selection). For all but the first, that was the ranking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Basis {
+    /// The route leaves through the device, and the entry is its source.
+    Route,
+    /// No destination was given.
+    NoDestination,
+    /// The kernel has no route to the destination.
+    NoRoute,
+    /// The route leaves through a netdev that has no entry on the ports.
+    OtherDevice,
+    /// The route leaves through the device, but its source has no entry that is allowed.
+    UnusableSource,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Route => "the kernel sends from this address",
+            Self::NoDestination => "there is no destination",
+            Self::NoRoute => "there is no route",
+            Self::OtherDevice => "the route leaves through another device",
+            Self::UnusableSource => "the route's source has no usable entry",
+        })
+    }
+}
+
 /// The constraints that need only an entry's own fields.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Wishes {
+pub(crate) struct Wishes {
     pub(super) family: Option<Family>,
     pub(super) subnet: Option<(Gid, u8)>,
-    pub(super) destination: Option<Gid>,
+    pub(crate) destination: Option<Gid>,
     /// A bit for each allowed type.
     types: Option<u32>,
 }
@@ -117,6 +145,12 @@ impl Wishes {
     }
 }
 
+/// What is known of the route to the destination.
+#[derive(Clone, Copy)]
+pub(super) struct Way {
+    pub(super) source: Option<Gid>,
+}
+
 /// What is known of an entry.
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
@@ -125,16 +159,96 @@ pub(super) struct Candidate {
     pub(super) index: u32,
     pub(super) in_namespace: bool,
     pub(super) on_netdev: bool,
+    /// The route leaves through its netdev.
+    pub(super) on_route: bool,
+    /// Its netdev is in the VRF of the sender or of the route, or like those in none.
+    pub(super) in_domain: bool,
     pub(super) link_up: bool,
 }
 
-/// What speaks against an entry, weightiest first. The least wins.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Flaws {
-    other_family: bool,
-    other_subnet: bool,
-    not_v2: bool,
-    link_local: bool,
+/// What can speak against an entry, weightiest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flaw {
+    OtherSource,
+    OffRoute,
+    OtherFamily,
+    OtherSubnet,
+    NotV2,
+    LinkLocal,
+    /// A default GID that is no address of its netdev.
+    Unlisted,
+    NotV4,
+}
+
+impl Flaw {
+    const ALL: [Self; 8] = [
+        Self::OtherSource,
+        Self::OffRoute,
+        Self::OtherFamily,
+        Self::OtherSubnet,
+        Self::NotV2,
+        Self::LinkLocal,
+        Self::Unlisted,
+        Self::NotV4,
+    ];
+}
+
+/// The flaws of an entry.
+#[derive(Clone, Copy)]
+pub(crate) struct Flaws {
+    /// A bit for each, the weightiest on top. The least number wins.
+    rank: u8,
+    /// It cannot send to a destination of that family and scope.
+    unsuited: bool,
+}
+
+impl Flaws {
+    fn add(&mut self, flaw: Flaw, present: bool) {
+        self.rank |= u8::from(present) << (7 - flaw as u8);
+    }
+
+    fn has(self, flaw: Flaw) -> bool {
+        self.rank & (0x80 >> flaw as u8) != 0
+    }
+
+    /// Returns the flaw by which it loses to `winner`, unless only its place does that.
+    pub(crate) fn against(self, winner: Self) -> Option<Flaw> {
+        let mut flaws = Flaw::ALL.into_iter();
+        flaws.find(|&flaw| self.has(flaw) && !winner.has(flaw))
+    }
+
+    pub(super) fn suits(self) -> bool {
+        !self.unsuited
+    }
+
+    pub(super) fn is_source(self) -> bool {
+        !self.has(Flaw::OtherSource)
+    }
+
+    pub(super) fn is_in_subnet(self) -> bool {
+        !self.has(Flaw::OtherSubnet)
+    }
+
+    /// Orders entries by how well they fit the destination.
+    pub(super) fn distance(self) -> [bool; 3] {
+        [!self.suits(), !self.is_source(), !self.is_in_subnet()]
+    }
+}
+
+/// The first test that an entry fails, and how many it has passed by then.
+#[derive(Clone, Copy)]
+pub(crate) struct Failure {
+    pub(super) passed: usize,
+    pub(crate) test: SelectError,
+}
+
+/// What a contest makes of an entry.
+#[derive(Clone, Copy)]
+pub(crate) struct Verdict {
+    pub(crate) flaws: Flaws,
+    pub(crate) failed: Option<Failure>,
+    /// It is InfiniBand's, and the destination is a GID of its subnet, which needs no route.
+    pub(crate) by_prefix: bool,
 }
 
 fn is_link_local(gid: Gid) -> bool {
@@ -149,13 +263,16 @@ pub(super) struct Contest<'a, T> {
     wishes: &'a Wishes,
     /// With the prefix length in bits of a GID.
     subnet: Option<(Gid, u8)>,
+    way: Option<Way>,
+    /// Whether the route leaves through the netdev of any entry.
+    carries_route: bool,
     best: Option<(Flaws, T)>,
-    /// The most tests that a loser passed, and the one that it then failed.
-    furthest: (usize, SelectError),
+    /// That of the loser which passed the most tests.
+    furthest: Failure,
 }
 
 impl<'a, T> Contest<'a, T> {
-    pub(super) fn new(wishes: &'a Wishes) -> Result<Self> {
+    pub(super) fn new(wishes: &'a Wishes, way: Option<Way>) -> Result<Self> {
         let in_bits = |(gid, len)| Some((gid, Family::of(gid).gid_bits(len)?));
         Ok(Self {
             wishes,
@@ -163,37 +280,57 @@ impl<'a, T> Contest<'a, T> {
                 .subnet
                 .map(|it| in_bits(it).ok_or(EINVAL))
                 .transpose()?,
+            way,
+            carries_route: false,
             best: None,
-            furthest: (0, SelectError::NoEntries),
+            furthest: Failure {
+                passed: 0,
+                test: SelectError::NoEntries,
+            },
         })
     }
 
+    /// Returns the flaws that show without a look at the netdev's addresses.
+    fn plain_flaws(&self, it: &Candidate) -> Flaws {
+        let (gid, is_ip) = (it.gid, it.gid_type.ip(it.gid).is_some());
+        let (family, link_local) = (Family::of(gid), is_link_local(gid));
+        let to = self.wishes.destination;
+        let other_family = to.is_some_and(|to| Family::of(to) != family);
+        let other_scope =
+            family == Family::V6 && to.is_some_and(|to| is_link_local(to) != link_local);
+        let mut flaws = Flaws {
+            rank: 0,
+            unsuited: match is_ip {
+                true => other_family || other_scope,
+                false => to.is_some() && !it.on_route,
+            },
+        };
+        let is_source = self.way.is_some_and(|way| match is_ip {
+            // A link-local address on another link is another address, and so is any in another VRF.
+            true => way.source == Some(gid) && (it.on_route || (it.in_domain && !link_local)),
+            false => it.on_route,
+        });
+        flaws.add(Flaw::OtherSource, !is_source);
+        flaws.add(Flaw::OffRoute, !it.on_route || flaws.unsuited);
+        flaws.add(Flaw::OtherFamily, other_family);
+        flaws.add(Flaw::OtherSubnet, other_family);
+        flaws.add(Flaw::NotV2, it.gid_type != GidType::RoceV2);
+        flaws.add(Flaw::LinkLocal, link_local);
+        flaws.add(Flaw::NotV4, is_ip && family == Family::V6 && !link_local);
+        flaws
+    }
+
     /// `address` tells how an IP address is configured on the entry's netdev.
-    pub(super) fn enter(
-        &mut self,
-        entry: T,
+    pub(super) fn judge(
+        &self,
         it: &Candidate,
         address: impl FnOnce(IpAddr) -> Option<AddressState>,
-    ) {
+    ) -> Verdict {
         let wishes = self.wishes;
         let (gid, family, ip) = (it.gid, Family::of(it.gid), it.gid_type.ip(it.gid));
-        let other_family = wishes
-            .destination
-            .is_some_and(|to| Family::of(to) != family);
-        let mut flaws = Flaws {
-            other_family,
-            other_subnet: other_family,
-            not_v2: it.gid_type != GidType::RoceV2,
-            link_local: is_link_local(gid),
-        };
-        // `address` walks a list, so spare it where the entry cannot win.
-        if self.best.as_ref().is_some_and(|(best, _)| *best <= flaws) {
-            return;
-        }
-
         let state = ip.and_then(address);
         // A default GID need not be an address of its netdev.
-        let may_be_unlisted = ip.is_none() || (flaws.link_local && family == Family::V6);
+        let may_be_unlisted = ip.is_none() || (is_link_local(gid) && family == Family::V6);
         let in_subnet = |(net, bits)| Family::of(net) == family && gid.shares_prefix(net, bits);
         let tests = [
             (SelectError::Namespace, it.in_namespace),
@@ -216,25 +353,61 @@ impl<'a, T> Contest<'a, T> {
             ),
             (SelectError::SlotTooHigh, it.index <= u8::MAX.into()),
         ];
-        if let Some((passed, (error, _))) = tests.into_iter().enumerate().find(|(_, (_, ok))| !ok) {
-            if passed >= self.furthest.0 {
-                self.furthest = (passed, error);
-            }
-            return;
-        }
+        let failed = tests.into_iter().enumerate().find(|(_, (_, ok))| !ok);
 
+        let mut flaws = self.plain_flaws(it);
+        flaws.add(Flaw::Unlisted, ip.is_some() && state.is_none());
         let bits = state
             .and_then(|it| family.gid_bits(it.prefix_len))
             .unwrap_or(64);
-        flaws.other_subnet |= wishes
-            .destination
-            .is_some_and(|to| !gid.shares_prefix(to, bits));
-        if self.best.as_ref().is_none_or(|(best, _)| flaws < *best) {
-            self.best = Some((flaws, entry));
+        let in_prefix = wishes.destination.map(|to| gid.shares_prefix(to, bits));
+        flaws.add(Flaw::OtherSubnet, in_prefix == Some(false));
+        Verdict {
+            flaws,
+            failed: failed.map(|(passed, (test, _))| Failure { passed, test }),
+            by_prefix: ip.is_none() && in_prefix == Some(true) && flaws.is_in_subnet(),
         }
     }
 
-    pub(super) fn winner(self) -> Result<T, SelectError> {
-        self.best.map(|(_, entry)| entry).ok_or(self.furthest.1)
+    pub(super) fn record(&mut self, entry: T, it: &Candidate, verdict: Verdict) {
+        self.carries_route |= it.on_route;
+        match verdict.failed {
+            Some(failure) if failure.passed >= self.furthest.passed => self.furthest = failure,
+            None if self.would_lead(verdict.flaws) => self.best = Some((verdict.flaws, entry)),
+            _ => {}
+        }
+    }
+
+    fn would_lead(&self, flaws: Flaws) -> bool {
+        self.best
+            .as_ref()
+            .is_none_or(|(best, _)| flaws.rank < best.rank)
+    }
+
+    /// Judges an entry and records the verdict.
+    pub(super) fn enter(
+        &mut self,
+        entry: T,
+        it: &Candidate,
+        address: impl FnOnce(IpAddr) -> Option<AddressState>,
+    ) {
+        // `address` walks a list, so spare it where the entry cannot win.
+        if self.would_lead(self.plain_flaws(it)) {
+            self.record(entry, it, self.judge(it, address));
+        } else {
+            self.carries_route |= it.on_route;
+        }
+    }
+
+    pub(super) fn winner(self) -> Result<(T, Basis), SelectError> {
+        let (flaws, entry) = self.best.ok_or(self.furthest.test)?;
+        let basis = match self.way {
+            _ if self.wishes.destination.is_none() => Basis::NoDestination,
+            None => Basis::NoRoute,
+            Some(_) if !self.carries_route => Basis::OtherDevice,
+            Some(_) if flaws.is_source() => Basis::Route,
+            Some(_) => Basis::UnusableSource,
+        };
+        Ok((entry, basis))
     }
 }

@@ -3,13 +3,16 @@
 //! Chooses a source GID.
 
 use super::{
+    constraints::Constraints,
     entries,
-    ranking::{
-        Candidate,
-        Contest,
-        Wishes, //
-    },
-    CoreRef, Family, Gid, GidAttr, GidType, SelectError,
+    ranking::Contest,
+    Basis,
+    CoreRef,
+    Family,
+    Gid,
+    GidAttr,
+    GidType,
+    SelectError, //
 };
 use crate::{
     device::Device,
@@ -23,10 +26,7 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        rcu::{
-            self,
-            Guard, //
-        },
+        rcu, //
     },
 };
 
@@ -34,18 +34,32 @@ use kernel::{
 ///
 /// It never chooses an entry of another namespace or of a link that is down, an address that is
 /// tentative or failed duplicate detection, or a slot above 255. Among the rest it prefers, in this
-/// order: the destination's family, the destination's subnet, RoCE v2, an address that is not
-/// link-local, and the lowest port and slot.
+/// order:
+///
+/// 1. The address from which the kernel would send to the destination, as `ip route get` shows it.
+/// 2. An address that suits the destination, on the netdev of that route.
+/// 3. The destination's family, and then its subnet.
+/// 4. RoCE v2.
+/// 5. An address that is not link-local, one that the netdev has, and IPv4.
+/// 6. The lowest port and slot.
+///
+/// With interrupts or softirqs off, only the kernel's FIB can be asked. A route with several next
+/// hops then gives its first, and an IPv6 `throw` route counts as no route. So does any IPv6 route,
+/// unless the kernel has `CONFIG_NFT_FIB_IPV6=m`.
 ///
 /// # Examples
 ///
 /// ```
 /// use core::net::Ipv4Addr;
-/// use rdma_cm_rs::{device::Device, gid_cache::{PinnedGid, Selector}};
+/// use rdma_cm_rs::{device::Device, gid_cache::{Basis, PinnedGid, Selector}};
 ///
 /// fn source(device: &Device, peer: Ipv4Addr) -> Result<PinnedGid> {
-///     let best = Selector::new(device).destination(peer).select();
-///     best.inspect_err(|why| pr_warn!("no source GID: {}\n", why))?.pin()
+///     let best = Selector::new(device).destination(peer).choose();
+///     let best = best.inspect_err(|why| pr_warn!("no source GID: {}\n", why))?;
+///     if best.basis != Basis::Route {
+///         pr_warn!("the source GID is a guess: {}\n", best.basis);
+///     }
+///     best.entry.pin()
 /// }
 /// ```
 #[derive(Clone, Copy)]
@@ -53,9 +67,17 @@ use kernel::{
 pub struct Selector<'a> {
     device: &'a Device,
     port: Option<u32>,
-    namespace: Option<&'a Namespace>,
-    netdev: Option<&'a NetDevice>,
-    wishes: Wishes,
+    constraints: Constraints<'a>,
+}
+
+/// A source GID, and how it was chosen.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Selection {
+    /// The best entry.
+    pub entry: ARef<GidAttr>,
+    /// Whether a route or the ranking decided.
+    pub basis: Basis,
 }
 
 impl<'a> Selector<'a> {
@@ -64,9 +86,7 @@ impl<'a> Selector<'a> {
         Self {
             device,
             port: None,
-            namespace: None,
-            netdev: None,
-            wishes: Wishes::default(),
+            constraints: Constraints::default(),
         }
     }
 
@@ -76,47 +96,62 @@ impl<'a> Selector<'a> {
         self
     }
 
-    /// Allows only this namespace. The default is that of the [`netdev`](Self::netdev), or else the
-    /// initial one. InfiniBand entries have no netdev, and are in every namespace.
+    /// Allows only this namespace, and uses its routes. The default is that of the
+    /// [`netdev`](Self::netdev) or the [`vrf`](Self::vrf), or else the initial one. InfiniBand
+    /// entries have no netdev, and are in every namespace.
     pub fn namespace(mut self, namespace: &'a Namespace) -> Self {
-        self.namespace = Some(namespace);
+        self.constraints.namespace = Some(namespace);
         self
     }
 
-    /// Allows only this netdev.
+    /// Allows only this netdev, and routes as a sender that is bound to it: `ip route get … oif`.
     pub fn netdev(mut self, netdev: &'a NetDevice) -> Self {
-        self.netdev = Some(netdev);
+        self.constraints.netdev = Some(netdev);
+        self
+    }
+
+    /// Allows only the netdevs of this VRF, and uses its routes: `ip route get … vrf`.
+    ///
+    /// A netdev that is no VRF has none, which gives [`SelectError::Netdev`].
+    pub fn vrf(mut self, vrf: &'a NetDevice) -> Self {
+        self.constraints.vrf = Some(vrf);
         self
     }
 
     /// Allows only RoCE entries of this family.
     pub fn family(mut self, family: Family) -> Self {
-        self.wishes.family = Some(family);
+        self.constraints.wishes.family = Some(family);
         self
     }
 
     /// Allows only this type, and those of other calls of this method.
     pub fn gid_type(mut self, gid_type: GidType) -> Self {
-        self.wishes.allow(gid_type);
+        self.constraints.wishes.allow(gid_type);
         self
     }
 
     /// Allows only this subnet. `prefix_len` is at most 32 for IPv4, and 128 otherwise.
     pub fn subnet(mut self, address: impl Into<Gid>, prefix_len: u8) -> Self {
-        self.wishes.subnet = Some((address.into(), prefix_len));
+        self.constraints.wishes.subnet = Some((address.into(), prefix_len));
         self
     }
 
-    /// Prefers entries that suit this destination. It excludes none.
+    /// Prefers the entry from which the kernel would send to this destination. It excludes none.
     pub fn destination(mut self, address: impl Into<Gid>) -> Self {
-        self.wishes.destination = Some(address.into());
+        self.constraints.wishes.destination = Some(address.into());
         self
     }
 
     /// Returns the best entry, or the constraint that removed the last candidates.
     pub fn select(&self) -> Result<ARef<GidAttr>, SelectError> {
+        self.choose().map(|it| it.entry)
+    }
+
+    /// As [`Selector::select`], and also says whether a route decided.
+    pub fn choose(&self) -> Result<Selection, SelectError> {
         let guard = rcu::read_lock();
-        let mut contest = Contest::new(&self.wishes)?;
+        let scene = self.constraints.scene(&guard);
+        let mut contest = Contest::new(&self.constraints.wishes, scene.way())?;
         for port in self.ports() {
             for entry in entries(self.device, port, &guard)? {
                 let netdev = match entry.netdev_any_state(&guard) {
@@ -124,23 +159,27 @@ impl<'a> Selector<'a> {
                     netdev => netdev.ok(),
                 };
                 let what = (entry.gid(), entry.gid_type(), port, entry.index());
-                self.enter(&mut contest, entry, what, netdev, &guard);
+                let candidate = scene.candidate(self.device, what, netdev);
+                contest.enter(entry, &candidate, |ip| netdev?.address_state(ip, &guard));
             }
         }
-        contest.winner().map(ARef::from)
+        let (entry, basis) = contest.winner()?;
+        let entry = entry.into();
+        Ok(Selection { entry, basis })
     }
 
-    /// As [`Selector::select`], but from ib_core's own table.
+    /// As [`Selector::choose`], but from ib_core's own table.
     ///
     /// # Safety
     ///
     /// The device does not finish unregistering during the call, or while the result lives.
-    pub(crate) unsafe fn select_in_core(&self) -> Result<CoreRef<'a>, SelectError> {
+    pub(crate) unsafe fn choose_in_core(&self) -> Result<(CoreRef<'a>, Basis), SelectError> {
         let guard = rcu::read_lock();
-        let mut contest = Contest::new(&self.wishes)?;
+        let scene = self.constraints.scene(&guard);
+        let mut contest = Contest::new(&self.constraints.wishes, scene.way())?;
         for port in self.ports() {
             for index in 0..self.device.gid_table_len(port)? {
-                // SAFETY: By the safety requirements.
+                // SAFETY: The caller keeps the device registered for as long as the result lives.
                 let Ok(attr) = (unsafe { CoreRef::get(self.device, port, index) }) else {
                     continue;
                 };
@@ -148,7 +187,8 @@ impl<'a> Selector<'a> {
                 let what = (attr.key().gid, attr.gid_type(), port, index);
                 // A RoCE entry without a netdev is being deleted.
                 if netdev.is_some() || attr.gid_type() == GidType::Ib {
-                    self.enter(&mut contest, attr, what, netdev, &guard);
+                    let candidate = scene.candidate(self.device, what, netdev);
+                    contest.enter(attr, &candidate, |ip| netdev?.address_state(ip, &guard));
                 }
             }
         }
@@ -157,33 +197,5 @@ impl<'a> Selector<'a> {
 
     fn ports(&self) -> RangeInclusive<u32> {
         self.port.map_or(self.device.ports(), |port| port..=port)
-    }
-
-    fn enter<T>(
-        &self,
-        contest: &mut Contest<'_, T>,
-        entry: T,
-        (gid, gid_type, port, index): (Gid, GidType, u32, u32),
-        netdev: Option<&NetDevice>,
-        guard: &Guard,
-    ) {
-        let default = self.netdev.is_none().then(Namespace::initial);
-        let namespace = self.namespace.or(default);
-        let candidate = Candidate {
-            gid,
-            gid_type,
-            index,
-            in_namespace: netdev
-                .zip(namespace)
-                .is_none_or(|(it, net)| it.is_in(net, guard)),
-            on_netdev: self
-                .netdev
-                .is_none_or(|it| Some(it.as_ptr()) == netdev.map(NetDevice::as_ptr)),
-            link_up: match netdev {
-                Some(netdev) => netdev.is_up() && netdev.has_carrier(),
-                None => self.device.is_active(port),
-            },
-        };
-        contest.enter(entry, &candidate, |ip| netdev?.address_state(ip, guard));
     }
 }

@@ -6,10 +6,11 @@ use super::{
     ranking::{
         Candidate,
         Contest,
+        Way,
         Wishes, //
     },
     table::Table,
-    Family, Gid, GidAttr, GidType, Key, SelectError,
+    Basis, Family, Gid, GidAttr, GidType, Key, SelectError,
 };
 use crate::sys::{
     net::AddressState,
@@ -94,13 +95,23 @@ fn v2(text: &str) -> Candidate {
         index: 1,
         in_namespace: true,
         on_netdev: true,
+        on_route: false,
+        in_domain: true,
         link_up: true,
     }
 }
 
-/// Returns the winner's position. IPv4 addresses are in a /24, and `2001:db8::bad` is tentative.
 fn choose(wishes: &Wishes, candidates: &[Candidate]) -> Result<usize, SelectError> {
-    let mut contest = Contest::new(wishes)?;
+    choose_on(None, wishes, candidates).map(|it| it.0)
+}
+
+/// Returns the winner's position. IPv4 addresses are in a /24, and `2001:db8::bad` is tentative.
+fn choose_on(
+    way: Option<Way>,
+    wishes: &Wishes,
+    candidates: &[Candidate],
+) -> Result<(usize, Basis), SelectError> {
+    let mut contest = Contest::new(wishes, way)?;
     for (position, candidate) in candidates.iter().enumerate() {
         contest.enter(position, candidate, |ip| {
             Some(AddressState {
@@ -264,6 +275,33 @@ mod selection {
             wishes.destination = Some(gid(to));
             assert_eq!(choose(&wishes, &all), Ok(best));
         }
+    }
+
+    #[test]
+    fn prefers_the_routes_source_and_then_its_netdev() {
+        let mut all = ["203.0.113.1", "fe80::1", "192.0.2.1", "198.51.100.1"].map(v2);
+        let mut wishes = Wishes::default();
+        wishes.destination = Some(gid("203.0.113.9"));
+        let from = |source| {
+            Some(Way {
+                source: Some(gid(source)),
+            })
+        };
+        assert_eq!(choose_on(None, &wishes, &all), Ok((0, Basis::NoRoute)));
+        assert_eq!(
+            choose_on(from("192.0.2.7"), &wishes, &all),
+            Ok((0, Basis::OtherDevice))
+        );
+        all[1..].iter_mut().for_each(|it| it.on_route = true);
+        assert_eq!(
+            choose_on(from("198.51.100.1"), &wishes, &all),
+            Ok((3, Basis::Route))
+        );
+        all[3].index = 256;
+        assert_eq!(
+            choose_on(from("198.51.100.1"), &wishes, &all),
+            Ok((2, Basis::UnusableSource))
+        );
     }
 
     #[test]

@@ -34,16 +34,31 @@ bool rdma_rs_is_zero_gid(const union ib_gid *gid);
 /* Call under rcu_read_lock(). A netdev that is not UP gives -ENODEV. */
 struct net_device *rdma_rs_read_gid_attr_ndev_rcu(const struct ib_gid_attr *attr);
 
+/* What decided a selection. For all but the first, that was the ranking. */
+enum rdma_rs_select_basis {
+	/* The route leaves through the device, and the entry is its source. */
+	RDMA_RS_BASIS_ROUTE = 1,
+	RDMA_RS_BASIS_NO_DESTINATION,
+	RDMA_RS_BASIS_NO_ROUTE,
+	/* The route leaves through a netdev that has no entry on the ports. */
+	RDMA_RS_BASIS_OTHER_DEVICE,
+	/* It leaves through the device, but its source has no entry that is allowed. */
+	RDMA_RS_BASIS_UNUSABLE_SOURCE,
+};
+
 /**
  * struct rdma_rs_gid_selector - What a source GID must be
  * @port_num: The port, or 0 for any.
- * @net: The namespace. NULL means that of @ndev, or else the initial one.
- * @ndev: The netdev, or NULL for any.
+ * @net: The namespace. NULL means that of @ndev or @vrf, or else the initial one.
+ * @ndev: The netdev, or NULL for any. The route is that of a sender bound to it.
  * @family: AF_INET, AF_INET6, or AF_UNSPEC for any.
  * @gid_types: BIT() of each allowed &enum ib_gid_type, or 0 for any.
  * @subnet: The subnet, or NULL for any. IPv4 is written ::ffff:a.b.c.d.
  * @prefix_len: Its length: up to 32 for IPv4, and up to 128 otherwise.
- * @dgid: The destination, or NULL. It ranks entries and excludes none.
+ * @dgid: The destination, or NULL. It excludes no entry. The best is the one
+ *        from which the kernel would send to it.
+ * @vrf: The VRF whose netdevs and routes count, or NULL.
+ * @basis: If not NULL, receives what decided a selection that succeeds.
  *
  * Zero what you do not set: later releases may add fields.
  */
@@ -56,6 +71,8 @@ struct rdma_rs_gid_selector {
 	const union ib_gid *subnet;
 	u8 prefix_len;
 	const union ib_gid *dgid;
+	struct net_device *vrf;
+	enum rdma_rs_select_basis *basis;
 };
 
 /* The test that removed the last candidates, in the order they are applied. */

@@ -113,6 +113,68 @@ unusable_addresses() {
 	both_say gid=2001:db8:3::1 select "$prov" port=2 gid=2001:db8:2::9
 }
 
+# routed "WORD..." QUESTION...: Rust and C give that answer, for IPv4 also with interrupts off.
+routed() {
+	both_say "$1" select "${@:2}"
+	[[ ${*:2} == *:* ]] || both_say "$1" select "${@:2}" irqs_off=1
+}
+
+through_a_gateway() {
+	add_address "$link" 192.0.2.1/24
+	add_upper vlan "$link" "vlan id 5" 198.51.100.1/24 198.51.100.2/24
+	routed "gid=::ffff:192.0.2.1 basis=no-route" "$rxe" gid=203.0.113.9
+	change "route add 203.0.113.0/24 via 198.51.100.254"
+	routed "gid=::ffff:198.51.100.1 netdev=$vlan basis=route" "$rxe" gid=203.0.113.9
+	change "route replace 203.0.113.0/24 via 198.51.100.254 src 198.51.100.2"
+	routed "gid=::ffff:198.51.100.2 basis=route" "$rxe" gid=203.0.113.9
+	routed "gid=::ffff:198.51.100.1 basis=unusable-source" "$rxe" gid=203.0.113.9 subnet=198.51.100.1 prefix=32
+}
+
+deprecated_address() {
+	defer flush_addresses "$link"
+	change "address add 2001:db8::1/64 dev $link nodad preferred_lft 0" "address add 2001:db8::2/64 dev $link nodad"
+	routed "gid=2001:db8::2 basis=route" "$rxe" gid=2001:db8::99
+}
+
+own_link_local() {
+	local bare='' device=''
+
+	add_dummy bare
+	change "link set $bare addrgenmode none" "address flush dev $bare" "address add fe80::1234/64 dev $bare nodad"
+	add_rxe device "$bare"
+	settle
+	routed "gid=fe80::1234 basis=other-device" "$device" gid=fe80::99
+	routed "gid=fe80::1234 basis=route" "$device" gid=fe80::99 netdev="$bare"
+}
+
+ipv4_first() {
+	add_address "$link" "$1"
+	add_address "$link" "$2"
+	routed "gid=::ffff:192.0.2.1 basis=no-destination" "$rxe"
+}
+
+through_another_device() {
+	local other=''
+
+	add_dummy other
+	add_address "$other" 203.0.113.1/24
+	add_address "$link" 2001:db8::1/64 192.0.2.1/24
+	routed "gid=::ffff:192.0.2.1 basis=other-device" "$rxe" gid=203.0.113.9
+}
+
+through_ipoib() {
+	local gid
+
+	load rdma_rs_fabric
+	ctl rdma_rs_fabric add iba 1
+	defer ctl rdma_rs_fabric del iba
+	add_address iba 203.0.113.1/24
+	change "link set iba up"
+	consumer ask core get iba index=0
+	field gid gid
+	routed "gid=$gid basis=route" iba gid=203.0.113.9
+}
+
 t "selection gives each namespace its own macvlan, and a third the reason" namespaces
 t "selection prefers a global IPv6 address to slot 0" routable_first 2001:db8::1/64 2001:db8::1
 t "selection prefers an address in 10.0.0.0/8 to slot 0" routable_first 10.0.0.1/8 ::ffff:10.0.0.1
@@ -120,4 +182,11 @@ t "selection prefers v2, then the destination's family and subnet" ranking
 t "selection names the constraint that removed the last candidates" reasons
 t "selection passes over a link without carrier, and an IB port that is down" links_without_carrier
 t "selection passes over tentative and duplicate addresses" unusable_addresses
+t "selection follows a route through a gateway, and its source" through_a_gateway
+t "selection passes over a deprecated address, as the kernel does" deprecated_address
+t "selection prefers the link's own link-local address to the default GID" own_link_local
+t "without a destination IPv4 comes first, if it was added last" ipv4_first 2001:db8::1/64 192.0.2.1/24
+t "and if it was added first" ipv4_first 192.0.2.1/24 2001:db8::1/64
+t "a route through another device leaves it to the ranking, and says so" through_another_device
+t "a route through IPoIB gives the GID in that netdev's address" through_ipoib
 run_tests

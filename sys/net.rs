@@ -89,6 +89,14 @@ impl Namespace {
         unsafe { &*net.cast() }
     }
 
+    /// Takes a reference, unless it is being destroyed. C: `maybe_get_net`.
+    pub(crate) fn try_get(&self) -> Option<ARef<Self>> {
+        // SAFETY: It has not been freed while it is borrowed.
+        let net = NonNull::new(unsafe { bindings::maybe_get_net(self.as_ptr()) })?;
+        // SAFETY: `maybe_get_net` took a reference.
+        Some(unsafe { ARef::from_raw(net.cast()) })
+    }
+
     /// Returns the `struct net`.
     pub fn as_raw(&self) -> *mut c_void {
         self.as_ptr().cast()
@@ -262,6 +270,22 @@ impl NetDevice {
             // SAFETY: By the type invariants, and the RCU read lock is held.
             vlan_of(unsafe { bindings::netdev_first_lower_rcu(self.as_ptr()) })
         })
+    }
+
+    /// Returns the VRF that it is, or is in. C: `l3mdev_master_dev_rcu`.
+    pub(crate) fn vrf<'g>(&'g self, _guard: &'g rcu::Guard) -> Option<&'g Self> {
+        // SAFETY: By the type invariants, and the RCU read lock is held.
+        let vrf = unsafe { bindings::l3mdev_master_dev_rcu(self.as_ptr()) };
+        // SAFETY: It is null, this netdev, or one that RCU protects.
+        unsafe { vrf.cast::<Self>().as_ref() }
+    }
+
+    /// Returns the GID in the hardware address of an IPoIB netdev.
+    pub(crate) fn ipoib_gid(&self) -> Option<[u8; 16]> {
+        // SAFETY: By the type invariants the netdev is not being freed.
+        let gid = NonNull::new(unsafe { bindings::ipoib_gid(self.as_ptr()) }.cast_mut())?;
+        // SAFETY: It points to 16 bytes that live as long as the netdev.
+        Some(unsafe { gid.cast().read_volatile() })
     }
 
     /// The result may be dying: it is good for reads until the guard ends, but not for `get_net`.

@@ -45,7 +45,7 @@ write_command() {
 	{
 		printf 'export %s=%q\n' TERM "${TERM:-dumb}" HOME /root LANG C KERNEL "$FLAVOUR" \
 			KSELFTEST "/src/$RUN/kselftest" \
-			PATH "/usr/sbin:/usr/bin:/src/$RUN/kselftest/rdma_cm_rs"
+			PATH "/usr/sbin:/usr/bin:/src/tools:/src/$RUN/kselftest/rdma_cm_rs"
 		echo 'cd /src'
 		# Output that goes to one place keeps its order.
 		[ ! /dev/fd/1 -ef /dev/fd/2 ] || echo 'exec 2>&1'

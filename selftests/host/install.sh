@@ -63,7 +63,7 @@ consumers_work() {
 }
 
 nothing_is_left() {
-	expect_eq "$(cd "$root" && find etc usr var -name '*rdma[-_]cm[-_]rs*')" "" "files left"
+	expect_eq "$(cd "$root" && find etc usr var -name '*rdma[-_]cm[-_]rs*' -o -name 'rdma-gid*')" "" "files left"
 	expect_fail grep -q rdma_cm_rs "$root/usr$modules/modules.dep"
 }
 

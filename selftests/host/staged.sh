@@ -40,6 +40,12 @@ target_is_installed() {
 	expect_match "$(<"$TOP/$modules/modules.dep")" "nvmet_rdma_rs\.ko[^:]*: .*rdma_cm_rs\.ko"
 }
 
+command_is_installed() {
+	expect_match "$("$TOP/$stage/usr/local/bin/rdma-gid" --help)" '^Usage: rdma-gid'
+	expect_match "$(<"$TOP/$stage/usr/local/share/man/man8/rdma-gid.8")" 'TH RDMA-GID 8'
+	expect_match "$(dpkg-deb -c "$("$TOP/scripts/make-deb")")" 'rwxr-xr-x[^:]*:.. ./usr/bin/rdma-gid.*man8/rdma-gid.8.gz'
+}
+
 # headers KSRC: prints what `make nvmet` finds there.
 headers() {
 	in_root env KSRC="$1" "/src/$BUILD/scripts/nvmet-headers" "/cache/$KERNEL_DIR/obj" 2>&1 || true
@@ -59,7 +65,7 @@ target_finds_its_header() {
 nothing_is_left() {
 	[ -e "$TOP/$modules/rdma_cm_rs" ] || fail "nothing is installed"
 	staged uninstall
-	expect_eq "$(find "$TOP/$modules" -name '*rdma*_rs*')" "" "files left"
+	expect_eq "$(find "$TOP/$modules" "$TOP/$stage/usr" -name '*rdma*_rs*' -o -name 'rdma-gid*')" "" "files left"
 	expect_fail grep -q rdma_cm_rs "$TOP/$modules/modules.dep"
 }
 
@@ -77,6 +83,7 @@ touch "$TOP/$modules"/modules.{dep,order,builtin,builtin.modinfo}
 t "the package has every file of the crate" package_is_whole
 t "outside Rust and C consumers work on what make install leaves" consumers_work
 t "make install takes the NVMe target along" target_is_installed
+t "make install and the package have rdma-gid and its manual" command_is_installed
 t "make nvmet finds its header in a tree or a tarball, or names the package" target_finds_its_header
 t "make uninstall leaves nothing behind" nothing_is_left
 run_tests

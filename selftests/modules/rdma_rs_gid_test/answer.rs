@@ -14,6 +14,7 @@ use rdma_cm_rs::{
     device::Device,
     gid_cache::{
         self,
+        Basis,
         Family,
         Gid,
         GidAttr,
@@ -21,6 +22,7 @@ use rdma_cm_rs::{
         L2Fields,
         PinnedGid,
         SelectError,
+        Selection,
         Selector, //
     },
     net::{
@@ -40,6 +42,7 @@ const OP_SELECT: u32 = 5;
 pub(crate) struct Question<'a> {
     device: &'a Device,
     netdev: Option<&'a NetDevice>,
+    vrf: Option<&'a NetDevice>,
     namespace: Option<&'a Namespace>,
     gid: [u8; 16],
     subnet: [u8; 16],
@@ -50,6 +53,7 @@ pub(crate) struct Question<'a> {
     gid_type: i32,
     prefix_len: i32,
     family: u32,
+    irqs_off: u32,
 }
 
 #[repr(C)]
@@ -60,6 +64,7 @@ pub(crate) struct Answer {
     hw_context: usize,
     pub(crate) err: i32,
     reason: u32,
+    basis: u32,
     port: u32,
     index: u32,
     gid_type: u32,
@@ -95,6 +100,18 @@ fn reason_number(error: SelectError) -> u32 {
     }
 }
 
+/// Returns the `enum rdma_rs_select_basis`, or zero.
+fn basis_number(basis: Basis) -> u32 {
+    match basis {
+        Basis::Route => 1,
+        Basis::NoDestination => 2,
+        Basis::NoRoute => 3,
+        Basis::OtherDevice => 4,
+        Basis::UnusableSource => 5,
+        _ => 0,
+    }
+}
+
 impl Question<'_> {
     fn gid_type(&self) -> GidType {
         match self.gid_type {
@@ -119,7 +136,7 @@ impl Question<'_> {
         }
     }
 
-    fn select(&self) -> Result<ARef<GidAttr>, SelectError> {
+    fn select(&self) -> Result<Selection, SelectError> {
         let mut selector = Selector::new(self.device);
         if self.port != 0 {
             selector = selector.port(self.port);
@@ -129,6 +146,9 @@ impl Question<'_> {
         }
         if let Some(netdev) = self.netdev {
             selector = selector.netdev(netdev);
+        }
+        if let Some(vrf) = self.vrf {
+            selector = selector.vrf(vrf);
         }
         if self.family != 0 {
             selector = selector.family(if self.family == 4 {
@@ -146,17 +166,18 @@ impl Question<'_> {
         if self.gid != [0; 16] {
             selector = selector.destination(Gid::from_bytes(self.gid));
         }
-        selector.select()
+        selector.choose()
     }
 
     pub(crate) fn hold(&self, answer: &mut Answer) -> Result<ARef<GidAttr>> {
         if self.op != OP_SELECT {
             return self.look_up(&rcu::read_lock()).map(ARef::from);
         }
-        self.select().map_err(|error| {
-            answer.reason = reason_number(error);
-            error.into()
-        })
+        let best = self
+            .select()
+            .inspect_err(|&why| answer.reason = reason_number(why))?;
+        answer.basis = basis_number(best.basis);
+        Ok(best.entry)
     }
 
     pub(crate) fn answer(&self, answer: &mut Answer) -> Result {

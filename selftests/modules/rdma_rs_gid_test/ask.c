@@ -39,6 +39,7 @@ static const struct ib_gid_attr *find_by_filter(const struct question *q)
 
 static const struct ib_gid_attr *select_gid(const struct question *q, struct answer *a)
 {
+	enum rdma_rs_select_basis basis = 0;
 	struct rdma_rs_gid_selector selector = {
 		.port_num = q->port,
 		.net = q->net,
@@ -48,11 +49,14 @@ static const struct ib_gid_attr *select_gid(const struct question *q, struct ans
 		.subnet = q->prefix_len < 0 ? NULL : &q->subnet,
 		.prefix_len = max(q->prefix_len, 0),
 		.dgid = rdma_rs_is_zero_gid(&q->gid) ? NULL : &q->gid,
+		.vrf = q->vrf,
+		.basis = &basis,
 	};
 	enum rdma_rs_select_reason reason = 0;
 	const struct ib_gid_attr *attr = rdma_rs_select_gid(q->device, &selector, &reason);
 
 	a->reason = reason;
+	a->basis = basis;
 	return attr;
 }
 
@@ -140,6 +144,9 @@ void print_answer(struct seq_buf *out, enum api api, const struct question *q,
 		"", " no-entries", " namespace", " netdev", " type", " family", " subnet",
 		" link-down", " tentative", " slot-too-high",
 	};
+	static const char * const bases[] = {
+		"", "route", "no-destination", "no-route", "other-device", "unusable-source",
+	};
 
 	if (a->err) {
 		seq_buf_printf(out, "%pe%s", ERR_PTR(a->err),
@@ -151,6 +158,8 @@ void print_answer(struct seq_buf *out, enum api api, const struct question *q,
 		return;
 	seq_buf_printf(out, " port=%u index=%u type=%s", a->port, a->index,
 		       a->type < ARRAY_SIZE(types) ? types[a->type] : "?");
+	if (a->basis)
+		seq_buf_printf(out, " basis=%s", a->basis < ARRAY_SIZE(bases) ? bases[a->basis] : "?");
 	print_netdev(out, "netdev", a->ndev, a);
 	print_netdev(out, "any_state", a->ndev_any_state, a);
 	if (a->l2_err)

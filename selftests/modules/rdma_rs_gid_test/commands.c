@@ -58,7 +58,11 @@ static int do_ask(struct command *c)
 {
 	struct answer a;
 
+	if (c->q.irqs_off)
+		local_irq_disable();
 	ask(c->api, &c->q, &a);
+	if (c->q.irqs_off)
+		local_irq_enable();
 	print_answer(c->out, c->api, &c->q, &a);
 	return 0;
 }

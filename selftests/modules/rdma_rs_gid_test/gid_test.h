@@ -16,6 +16,7 @@ enum op { OP_GET, OP_QUERY, OP_FIND_PORT, OP_FIND, OP_FILTER, OP_SELECT };
 struct question {
 	struct ib_device *device;
 	struct net_device *ndev;
+	struct net_device *vrf;
 	struct net *net;
 	/* For OP_SELECT the destination, or zero. */
 	union ib_gid gid;
@@ -29,6 +30,8 @@ struct question {
 	s32 prefix_len;
 	/* 0, 4 or 6. */
 	u32 family;
+	/* Whether to ask with interrupts off. */
+	u32 irqs_off;
 };
 
 struct answer {
@@ -39,6 +42,7 @@ struct answer {
 	unsigned long hw_context;
 	s32 err;
 	u32 reason;
+	u32 basis;
 	u32 port;
 	u32 index;
 	u32 type;

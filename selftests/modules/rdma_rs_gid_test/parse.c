@@ -4,7 +4,8 @@
  *
  * OP is get, query, find_port, find, filter or select. The keys are port, index,
  * gid (an IP address will do), type (IB, v1 or v2), netdev (NAME, or NAME@INODE
- * in another namespace), and for select net (INODE), family, subnet and prefix.
+ * in another namespace), and for select net (INODE), vrf (as netdev), family, subnet
+ * and prefix. With irqs_off=1, `ask` turns interrupts off.
  */
 
 #include <linux/inet.h>
@@ -48,16 +49,16 @@ static struct net *get_namespace(const char *text)
 	return NULL;
 }
 
-static int parse_netdev(char *text, struct question *q)
+static int parse_netdev(char *text, struct net_device **ndev)
 {
 	const char *name = strsep(&text, "@");
 	struct net *net = get_namespace(text);
 
 	if (!net)
 		return -ENXIO;
-	q->ndev = dev_get_by_name(net, name);
+	*ndev = dev_get_by_name(net, name);
 	put_net(net);
-	return q->ndev ? 0 : -ENXIO;
+	return *ndev ? 0 : -ENXIO;
 }
 
 static int parse_pair(char *value, struct question *q)
@@ -80,7 +81,11 @@ static int parse_pair(char *value, struct question *q)
 	if (!strcmp(key, "family"))
 		return kstrtou32(value, 0, &q->family);
 	if (!strcmp(key, "netdev") && !q->ndev)
-		return parse_netdev(value, q);
+		return parse_netdev(value, &q->ndev);
+	if (!strcmp(key, "vrf") && !q->vrf)
+		return parse_netdev(value, &q->vrf);
+	if (!strcmp(key, "irqs_off"))
+		return kstrtou32(value, 0, &q->irqs_off);
 	if (!strcmp(key, "type")) {
 		q->type = match(types, value);
 		return min(q->type, 0);
@@ -118,6 +123,7 @@ int parse_question(int argc, char **argv, struct question *q)
 void release_question(struct question *q)
 {
 	dev_put(q->ndev);
+	dev_put(q->vrf);
 	if (q->net)
 		put_net(q->net);
 	ib_device_put(q->device);

@@ -113,6 +113,11 @@ static void read_once(struct reader *r)
 		q.gid = a.gid;
 		q.type = a.type;
 		checked_ask(r, api, &q, &a);
+		/* To that address, or to a neighbour of it. */
+		q.op = OP_SELECT;
+		q.gid.raw[15] ^= pick(r, 2) * 64;
+		if (!pick(r, 16))
+			checked_ask(r, api, &q, &a);
 	} else if (!pick(r, 16)) {
 		q.op = OP_SELECT;
 		checked_ask(r, api, &q, &a);
