@@ -24,6 +24,8 @@ KBUILD_EXTRA_SYMBOLS += $(rdma-cm-rs)/Module.symvers
 # Where the kernel's headers lack Rust metadata, use what `make metadata` made.
 ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
 rustflags-remove-y += --target=%
-RUSTFLAGS_MODULE += --target=$(rdma-cm-rs)/metadata/target.json -L $(rdma-cm-rs)/metadata
+# A parent directory that included this file too has exported its target.
+RUSTFLAGS_MODULE := $(filter-out --target=%,$(RUSTFLAGS_MODULE)) \
+	--target=$(rdma-cm-rs)/metadata/target.json -L $(rdma-cm-rs)/metadata
 RUSTC_OR_CLIPPY := OBJTREE=$(rdma-cm-rs)/metadata $(RUSTC_OR_CLIPPY)
 endif
