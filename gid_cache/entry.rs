@@ -270,16 +270,35 @@ impl GidAttr {
     /// Tells whether the entry has left the table. An address that returns gets a new entry.
     #[inline]
     pub fn is_stale(&self) -> bool {
-        self.owner.is_null() || (self.silent && self.has_changed())
+        self.was_made_stale() || (self.silent && self.has_changed())
     }
 
     #[cold]
     fn has_changed(&self) -> bool {
         let guard = rcu::read_lock();
         self.owner.get(&guard).is_none_or(|port| {
-            let theirs = port.core_get(self.index);
-            port.compare(Some(self), theirs).is_err()
+            let has_changed = !port.confirms(self);
+            if has_changed {
+                self.note_change(port);
+            }
+            has_changed
         })
+    }
+
+    /// Keeps an entry of a silent port stale, although ib_core's slot may get the same GID back: it
+    /// reloads such a table by deleting and adding each entry. The scan then makes a new one.
+    #[cold]
+    fn note_change(&self, port: &Port) {
+        if self.silent {
+            self.make_stale();
+            port.request_scan(0);
+        }
+    }
+
+    /// Tells whether it has been made stale, without asking ib_core.
+    #[inline]
+    pub(super) fn was_made_stale(&self) -> bool {
+        self.owner.is_null()
     }
 
     /// Returns its netdev if that is UP. C: `rdma_read_gid_attr_ndev_rcu`.
@@ -333,7 +352,7 @@ impl GidAttr {
                 PinnedGid::new(&attr).map_err(|error| if error == ENODEV { ESTALE } else { error })
             }
             _ => {
-                port.refresh_if_silent();
+                self.note_change(port);
                 Err(ESTALE)
             }
         }

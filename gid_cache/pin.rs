@@ -178,6 +178,9 @@ impl PinnedGid {
     }
 
     /// Tells whether the entry has left the table, or the device is being removed.
+    ///
+    /// On InfiniBand and iWARP it is in the table whenever its slot has its GID. While ib_core
+    /// reloads the table, that is untrue for a moment.
     pub fn is_stale(&self) -> bool {
         self.record().is_stale()
     }

@@ -208,11 +208,11 @@ impl Port {
         unsafe { CoreRef::find(self.device(), self.number(), key) }
     }
 
-    /// Tells whether ib_core's slot still holds what `entry` is a copy of.
+    /// Tells whether ib_core's slot holds what `entry` is a copy of, and was never seen not to.
     #[inline(never)]
     pub(super) fn confirms(&self, entry: &GidAttr) -> bool {
         self.core_get(entry.index())
-            .is_ok_and(|attr| entry.mirrors(&attr))
+            .is_ok_and(|attr| entry.mirrors(&attr) && !entry.was_made_stale())
     }
 
     /// Fails with `EAGAIN`, and asks for a scan, unless both answers are the same.

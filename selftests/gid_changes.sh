@@ -66,6 +66,33 @@ devices_come_and_go() {
 	wait_until says "added=5 removed=4 faults=0" status
 }
 
+reload_for_ever() {
+	while :; do provider event "$prov" 1 reregister; done
+}
+
+# ib_core reloads an InfiniBand table by deleting and adding each entry, also one that stays.
+stale_stays_stale() {
+	local reloader _round
+
+	add_provider prov "$link"
+	defer consumer drop all
+	reload_for_ever &
+	reloader=$!
+	defer stop "$reloader"
+	for _round in {1..10}; do
+		wait_until try hold 0 rust get "$prov" port=1 index=0
+		try stare 0 || fail "a stale entry came back: $REPLY"
+		consumer drop 0
+	done
+	stop "$reloader"
+	wait_until can_pin_first_slot
+}
+
+can_pin_first_slot() {
+	consumer drop all
+	try hold 0 rust get "$prov" port=1 index=0 && try again 0 1
+}
+
 slow_subscriber() {
 	subscribe
 	hears +0:fe80::ff:fe00:1 replayed
@@ -261,6 +288,7 @@ removal_waits_for_a_pin() {
 
 t "a subscriber gets the present entries, then each change in order" replay_then_changes
 t "a subscriber hears of the entries of devices that come and go" devices_come_and_go
+t "an entry that was stale while ib_core reloaded it stays stale, and is replaced" stale_stays_stale
 t "a slow subscriber stalls nothing and misses nothing" slow_subscriber
 t "dropping a subscription waits for its callback, and no event follows" drop_waits_for_callback
 t "the history has each change's time, slot, netdev and namespace" history_columns

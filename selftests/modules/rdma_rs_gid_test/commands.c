@@ -7,6 +7,7 @@
  *   hold N API QUESTION   keep the entry as handle N
  *   again N M             take another reference: a pin, if N is from Rust
  *   show N                print what the handle says now
+ *   stare N               fail if a Rust entry is stale and then is not
  *   refs N                print the count of ib_core's entry
  *   netdev N              print Rust's counted netdev, and how many counts its drop releases
  *   drop N|all
@@ -105,6 +106,24 @@ static int do_show(struct command *c)
 	else
 		attr_show(c->handle->api, c->handle->held, &a);
 	print_answer(c->out, c->handle->api, NULL, &a);
+	return 0;
+}
+
+/* Looks at an entry for a fifth of a second. Once stale, it must stay so. */
+static int do_stare(struct command *c)
+{
+	unsigned long end = jiffies + HZ / 5;
+	bool was_stale = false;
+	struct answer a;
+
+	if (c->handle->api != API_RUST)
+		return -EINVAL;
+	while (time_before(jiffies, end)) {
+		gid_rs_show(c->handle->held, &a);
+		if (was_stale && !a.stale)
+			return -EBADE;
+		was_stale = a.stale;
+	}
 	return 0;
 }
 
@@ -316,6 +335,7 @@ static const struct verb {
 	{ "hold", do_hold, FREE | API | QUESTION },
 	{ "again", do_again, HELD },
 	{ "show", do_show, HELD },
+	{ "stare", do_stare, HELD },
 	{ "refs", do_refs, HELD },
 	{ "netdev", do_netdev, HELD },
 	{ "drop", do_drop },
