@@ -96,7 +96,8 @@ install_kernel() {
 #
 # siw read-locks a socket's sk_callback_lock with softirqs on. When any TCP listener then
 # closes with a peer still waiting, lockdep reports an inversion and checks nothing more.
-# So it turns softirqs off there.
+# So it turns softirqs off there. It also keeps its endpoints in a list of the device's that
+# nothing reads, and an endpoint with a silent TCP peer outlives the device. So the list goes.
 #
 # Each slot of a GID table has three files in sysfs. Those of rxe's 1,024 take seconds to
 # add and remove under the sanitizers, so it has just enough to pass slot 255.
@@ -105,6 +106,7 @@ change_drivers() {
 
 	cp -r "$CACHE/$drivers" "$copy"
 	sed -i -E 's/(read_(un)?lock)(\(&sk->sk_callback_lock\))/\1_bh\3/' "$copy"/siw/*.c
+	sed -i -E '/&sdev->lock|&cep->devq/d' "$copy/siw/siw_cm.c"
 	sed -i -E 's/(RXE_PORT_GID_TBL_LEN\s+= )1024/\1272/' "$copy/rxe/rxe_param.h"
 	ROOT_BINDS+=(--ro-bind "$copy" "/cache/$drivers")
 }
