@@ -185,13 +185,20 @@ show_world() {
 	done | sed 's/^/# /'
 }
 
+# fib_suffices DESTINATION NETDEV: false in the cases that docs/from-c.md excepts with interrupts
+# off. `table30` has the IPv6 rules, and the default routes of that table which reject.
+fib_suffices() {
+	[[ $1 != fe80* || ! ${MASTER[${2:-lo}]:-} ]] && [[ $1 != *:* || $table30 != *suppress*default* ]]
+}
+
 # compare "API [OPTION]"...
 compare() {
 	local -A routes=()
-	local questions question line to kind netdev want how word
+	local questions question line to kind netdev want how word table30
 
 	make_questions
 	read_table
+	table30=$(printf '%s\n' rule "route show table 30 default dev lo" | ip -n "$ns" -6 -batch - 2>/dev/null || true)
 	while read -r line; do
 		to=${line#local }
 		[ -z "$to" ] || routes[${to%% *}]=$line
@@ -200,6 +207,7 @@ compare() {
 		read -r to kind netdev <<<"$question"
 		expectation "${routes[$to]:-}" "$kind" "$netdev"
 		for how; do
+			[[ $how != *irqs_off=1 ]] || fib_suffices "$to" "$netdev" || continue
 			# shellcheck disable=SC2086 # These are lists of words.
 			says "$want" ask ${how%% *} select "$rxe" net="$inode" gid="$to" ${how#* } \
 				${kind:+${kind/oif/netdev}=$netdev@$inode} && continue
