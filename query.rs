@@ -127,6 +127,10 @@ struct Question<'a> {
     vrf: Option<ARef<NetDevice>>,
 }
 
+fn parsed<T: core::str::FromStr>(text: &CStr) -> Option<T> {
+    text.to_str().ok()?.parse().ok()
+}
+
 impl<'a> Question<'a> {
     /// Fails with the key whose value is bad.
     fn parse(text: &'a [u8], namespace: &Namespace) -> Result<Self, &'static str> {
@@ -138,19 +142,9 @@ impl<'a> Question<'a> {
             };
             let netdev = |name| NetDevice::by_name(namespace, name).ok();
             if let Some(to) = value("to") {
-                this.destination = Some(
-                    to.to_str()
-                        .ok()
-                        .and_then(|it| it.parse().ok())
-                        .ok_or("to")?,
-                );
+                this.destination = Some(parsed(to).ok_or("to")?);
             } else if let Some(port) = value("port") {
-                this.port = Some(
-                    port.to_str()
-                        .ok()
-                        .and_then(|it| it.parse().ok())
-                        .ok_or("port")?,
-                );
+                this.port = Some(parsed(port).ok_or("port")?);
             } else if let Some(name) = value("netdev") {
                 this.netdev = Some(netdev(name).ok_or("netdev")?);
             } else if let Some(name) = value("vrf") {

@@ -8,6 +8,7 @@ pub(crate) mod counters;
 pub(crate) mod debugfs;
 pub(crate) mod gate;
 pub(crate) mod handle;
+pub(crate) mod list;
 pub mod net;
 pub(crate) mod rcu;
 pub(crate) mod ring;

@@ -67,6 +67,7 @@ use crate::sys::{
         Counted,
         Handle, //
     },
+    list::copy_each,
     unload::{
         Consumer,
         UnloadHook, //
@@ -211,13 +212,8 @@ impl IdInner {
 
     /// Returns the ids that have not ended, oldest first. Sleeps.
     pub(super) fn all() -> Result<KVVec<Arc<Self>>> {
-        // Teardown takes the lock, so nothing is allocated under it.
-        let count = IDS.lock().iter().count();
-        let mut all = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for id in IDS.lock().iter().take(count) {
-            all.push_within_capacity(id.into())?;
-        }
-        Ok(all)
+        // Teardown takes the lock, so nothing may be allocated under it.
+        copy_each(&IDS, |id, _| id.into())
     }
 
     /// Copies the addresses of `id`, which is this one and is not resolving its address.

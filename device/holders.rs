@@ -4,6 +4,7 @@
 
 use super::Device;
 use crate::sys::{
+    list::copy_each,
     source::SourceLine,
     Name, //
 };
@@ -136,22 +137,17 @@ pub(crate) struct Holder {
 
 /// Describes who holds a [`DeviceRef`](super::DeviceRef), oldest first. Sleeps.
 pub(crate) fn holders() -> Result<KVVec<Holder>> {
-    let count = SITES.lock().iter().count();
-    let mut holders = KVVec::with_capacity(count, GFP_KERNEL)?;
-    let sites = SITES.lock();
-    // Any beyond the count were taken after this call began.
-    for site in sites.iter().take(count) {
+    copy_each(&SITES, |site, sites| {
         // SAFETY: A listed site has an `Entry`, by whose invariants the device is registered.
         let device = unsafe { site.device.as_ref() };
-        holders.push_within_capacity(Holder {
+        Holder {
             device: device.name(),
             device_index: device.index(),
-            count: *site.count.as_ref(&sites),
+            count: *site.count.as_ref(sites),
             age: site.since.elapsed(),
             source: site.source,
-        })?;
-    }
-    Ok(holders)
+        }
+    })
 }
 
 /// Frees, when it is dropped, the records of references that consumers leaked.

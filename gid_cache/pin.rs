@@ -14,6 +14,7 @@ use crate::{
     device::DeviceRef,
     sys::{
         bindings,
+        list::copy_each,
         source::SourceLine,
         Name, //
     },
@@ -221,22 +222,16 @@ pub(crate) struct Holder {
 
 /// Describes the live pins, oldest first. Sleeps.
 pub(crate) fn holders() -> Result<KVVec<Holder>> {
-    let count = PINS.lock().iter().count();
-    let mut holders = KVVec::with_capacity(count, GFP_KERNEL)?;
-    // Any beyond the count were taken after this call began.
-    for record in PINS.lock().iter().take(count) {
-        holders.push_within_capacity(Holder {
-            device: record.device.name(),
-            device_index: record.device.index(),
-            port: record.attr.port(),
-            index: record.attr.index(),
-            gid: record.attr.key().gid,
-            stale: record.is_stale(),
-            age: record.since.elapsed(),
-            source: record.source,
-        })?;
-    }
-    Ok(holders)
+    copy_each(&PINS, |record, _| Holder {
+        device: record.device.name(),
+        device_index: record.device.index(),
+        port: record.attr.port(),
+        index: record.attr.index(),
+        gid: record.attr.key().gid,
+        stale: record.is_stale(),
+        age: record.since.elapsed(),
+        source: record.source,
+    })
 }
 
 /// # Safety

@@ -5,16 +5,15 @@
 //! C headers: [`include/linux/completion.h`](srctree/include/linux/completion.h) and
 //! [`include/linux/timer.h`](srctree/include/linux/timer.h)
 
-use super::bindings;
-use core::{
-    fmt::Write,
-    pin::pin, //
+use super::{
+    bindings,
+    Name, //
 };
+use core::pin::pin;
 use kernel::{
     container_of,
     fmt,
     prelude::*,
-    str::Formatter,
     sync::{
         lock::{
             Backend,
@@ -113,7 +112,7 @@ impl Bell {
 struct Watch {
     timer: Opaque<bindings::timer_list>,
     since: Instant<Monotonic>,
-    what: [u8; 128],
+    what: Name<128>,
 }
 
 /// # Safety
@@ -126,7 +125,7 @@ unsafe extern "C" fn report(timer: *mut bindings::timer_list) {
     if unsafe { bindings::may_report_wait() } {
         pr_warn!(
             "waiting for {} since {} s\n",
-            CStr::from_bytes_until_nul(&watch.what).unwrap_or_default(),
+            watch.what.as_cstr(),
             watch.since.elapsed().as_millis() / 1000
         );
     }
@@ -137,13 +136,10 @@ unsafe extern "C" fn report(timer: *mut bindings::timer_list) {
 /// Calls `wait`, and logs "waiting for `what`" for as long as that lasts unusually long. Sleeps.
 pub(crate) fn explain<R>(what: fmt::Arguments<'_>, wait: impl FnOnce() -> R) -> R {
     might_sleep();
-    let mut text = [0; 128];
-    // A longer text is cut short.
-    let _ = Formatter::new(&mut text[..127]).write_fmt(what);
     let watch = pin!(Watch {
         timer: Opaque::uninit(),
         since: Instant::now(),
-        what: text,
+        what: Name::format(what),
     });
     let timer = watch.timer.get();
 
