@@ -172,7 +172,8 @@ impl AhAttr {
     /// limit come from the IP stack, in the namespace of the source's netdev.
     ///
     /// Sleeps. Fails as [`Self::roce`] does, with `ESTALE` if the source is gone, with the routing
-    /// table's error, or with `ETIMEDOUT` if the next hop is silent for a second.
+    /// table's error, or with `ETIMEDOUT` if the next hop is silent for a second. IPv6 does not ask
+    /// it while the link-local address is tentative, as in a link's first two seconds.
     pub fn resolve(sgid: PinnedGid, dgid: Gid) -> Result<Self> {
         let mut this = Self::roce(sgid, GlobalRoute::new(dgid), [0; 6])?;
         this.resolve_next_hop()?;

@@ -31,6 +31,16 @@ resolves() {
 	expect_match "$REPLY" "^$3 hops=$4 "
 }
 
+new_link() {
+	local near='' far='' rxe=''
+
+	set_knob /proc/sys/net/ipv6/conf/default/dad_transmits 3
+	add_veth near far 2001:db8:1::1/64 2001:db8:1::2/64 "$ns"
+	add_rxe rxe "$near"
+	wait_until exists "$rxe,1,2001:db8:1::1"
+	resolves "$rxe,1,2001:db8:1::1" 2001:db8:1::2 "$(ip netns exec "$ns" cat "/sys/class/net/$far/address")" 64
+}
+
 # The devices differ in nothing that ib_core checks.
 foreign() {
 	local link='' twin=''
@@ -112,6 +122,7 @@ t "Omni-Path attributes from C are carried and read" passes omni-path $ib
 t "an iWARP GID makes no attributes, and its pin is released" expect_ctl EINVAL $M build "$iwarp"
 t "an IPv4 neighbour's MAC and the hop limit are resolved" resolves "$a" 192.0.2.2 $MAC 64
 t "an IPv6 neighbour's MAC is resolved" resolves "$six" 2001:db8::2 $MAC 64
+t "so is one on a new link, however long its duplicate address detection takes" new_link
 t "a routed peer gets the gateway's MAC and the route's hop limit" resolves "$a" 203.0.113.9 $MAC 37
 t "an IPv4 group maps to its MAC" resolves "$a" 233.252.0.7 01:00:5e:7c:00:07 64
 t "an IPv6 group maps to its MAC" resolves "$six" ff0e::db8:1:2 33:33:00:01:00:02 64

@@ -242,7 +242,13 @@ add_netns() {
 	ip -n "${!1}" link set lo up
 }
 
-# add_veth VARIABLE PEER_VARIABLE ["ADDRESS..." ["PEER_ADDRESS..." [PEER_NETNS]]]
+# _solicits LINK [NETNS]: IPv6 asks for no neighbour until the link-local address is proven unique.
+_solicits() {
+	[ -n "$(ip ${2:+-n "$2"} -6 -o address show dev "$1" scope link -tentative)" ]
+}
+
+# add_veth VARIABLE PEER_VARIABLE ["ADDRESS..." ["PEER_ADDRESS..." [PEER_NETNS]]]: with an
+# IPv6 address, it returns when each end can resolve the other.
 add_veth() {
 	unique "$1" v
 	unique "$2" v
@@ -254,6 +260,9 @@ add_veth() {
 	} | ip -batch -
 	# shellcheck disable=SC2086
 	_configure "${!2}" ${4:-} | ip ${5:+-n "$5"} -batch -
+	[[ ${3:-}${4:-} == *:* ]] || return 0
+	wait_until _solicits "${!1}"
+	wait_until _solicits "${!2}" "${5:-}"
 }
 
 # add_rdma rxe|siw VARIABLE LINK [NETNS]: a software RDMA device on LINK.
