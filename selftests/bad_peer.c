@@ -19,75 +19,21 @@
  *                    (d)estroy, accept and (v)anish, or stay (s)ilent
  */
 #include <arpa/inet.h>
-#include <err.h>
-#include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <rdma/rdma_cma.h>
-
-#define DEADLINE_MS 60000
-
-/* A copy of what matters in an event, so that it can be acknowledged at once. */
-struct event {
-	enum rdma_cm_event_type type;
-	struct rdma_cm_id *id;
-	int status;
-	uint8_t len;
-	uint8_t data[UINT8_MAX];
-};
+#include "lib/peer.h"
 
 static struct sockaddr_in address = { .sin_family = AF_INET };
 static struct rdma_event_channel *channel;
 static uint8_t pattern[UINT8_MAX];
 
-static struct event next_event(int deadline_ms)
-{
-	struct pollfd ready = { .fd = channel->fd, .events = POLLIN };
-	struct rdma_cm_event *raw;
-	struct event event;
-
-	if (poll(&ready, 1, deadline_ms) != 1)
-		errx(1, "no event came");
-	if (rdma_get_cm_event(channel, &raw))
-		err(1, "rdma_get_cm_event");
-	event = (struct event){ .type = raw->event, .id = raw->id, .status = raw->status };
-	if (raw->param.conn.private_data) {
-		event.len = raw->param.conn.private_data_len;
-		memcpy(event.data, raw->param.conn.private_data, event.len);
-	}
-	rdma_ack_cm_event(raw);
-	return event;
-}
-
-static const char *name_of(const struct event *event)
-{
-	return rdma_event_str(event->type) + strlen("RDMA_CM_EVENT_");
-}
-
-static void expect(enum rdma_cm_event_type type)
-{
-	struct event event = next_event(DEADLINE_MS);
-
-	if (event.type != type)
-		errx(1, "%s (%d) instead of %s", name_of(&event), event.status,
-		     rdma_event_str(type));
-}
-
 /* RoCE ids get no QP, which leaves each step of the handshake to us. */
 static void give_qp(struct rdma_cm_id *id)
 {
-	struct ibv_qp_init_attr attr = {
-		.qp_type = IBV_QPT_RC,
-		.cap = { .max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1 },
-	};
-
-	if (id->verbs->device->transport_type == IBV_TRANSPORT_IWARP &&
-	    rdma_create_qp(id, NULL, &attr))
-		err(1, "rdma_create_qp");
+	if (id->verbs->device->transport_type == IBV_TRANSPORT_IWARP)
+		create_qp(id);
 }
 
 static struct rdma_conn_param parameters(const void *data, uint8_t len)
@@ -106,13 +52,8 @@ static struct rdma_cm_id *resolve(void)
 {
 	struct rdma_cm_id *id;
 
-	if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP) ||
-	    rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, DEADLINE_MS))
-		err(1, "rdma_resolve_addr");
-	expect(RDMA_CM_EVENT_ADDR_RESOLVED);
-	if (rdma_resolve_route(id, DEADLINE_MS))
-		err(1, "rdma_resolve_route");
-	expect(RDMA_CM_EVENT_ROUTE_RESOLVED);
+	must(!rdma_create_id(channel, &id, NULL, RDMA_PS_TCP), "rdma_create_id");
+	resolve_route(id, NULL, (struct sockaddr *)&address);
 	give_qp(id);
 	return id;
 }
@@ -133,35 +74,22 @@ static struct rdma_cm_id *request(const void *data, uint8_t len)
 	return id;
 }
 
-static void destroy(struct rdma_cm_id *id)
-{
-	if (id->qp)
-		rdma_destroy_qp(id);
-	rdma_destroy_id(id);
-}
-
 static void send_hex(const char *hex)
 {
-	uint8_t data[UINT8_MAX], len = 0;
+	uint8_t data[UINT8_MAX];
 	struct event event;
 
-	while (len < sizeof(data) && strlen(hex) >= 2 && sscanf(hex, "%2hhx", &data[len]) == 1) {
-		len++;
-		hex += 2;
-	}
-	request(data, len);
-	event = next_event(DEADLINE_MS);
+	request(data, parse_hex(hex, data));
+	event = next_event(channel, DEADLINE_MS);
 	printf("%s %d ", name_of(&event), event.status);
-	for (int i = 0; i < event.len; i++)
-		printf("%02x", event.data[i]);
-	putchar('\n');
+	print_data(&event);
 }
 
 static void lengths(int min, int max)
 {
 	for (int len = min; len <= max; len++) {
 		struct rdma_cm_id *id = request(pattern, len);
-		struct event event = next_event(DEADLINE_MS);
+		struct event event = next_event(channel, DEADLINE_MS);
 		int same = 0;
 
 		if (event.type != RDMA_CM_EVENT_REJECTED)
@@ -182,7 +110,7 @@ static void vanish(const char *step, int count)
 		struct rdma_cm_id *id = request(NULL, 0);
 
 		if (strcmp(step, "request"))
-			expect(id->qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE);
+			expect(channel, id->qp ? RDMA_CM_EVENT_ESTABLISHED : RDMA_CM_EVENT_CONNECT_RESPONSE);
 		if (!strcmp(step, "established") && !id->qp && rdma_establish(id))
 			err(1, "rdma_establish");
 		destroy(id);
@@ -245,7 +173,7 @@ static void burst(int count, int rejects)
 		if (try_connect(ids[i], NULL, 0))
 			err(1, "rdma_connect");
 	while (rejects--)
-		expect(RDMA_CM_EVENT_REJECTED);
+		expect(channel, RDMA_CM_EVENT_REJECTED);
 	puts("rejected");
 	pause();
 }
@@ -256,7 +184,7 @@ static void stay(void)
 	struct event event;
 
 	do {
-		event = next_event(DEADLINE_MS);
+		event = next_event(channel, DEADLINE_MS);
 		if (event.type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
 			/* If this fails, the next event says why. */
 			rdma_establish(id);
@@ -274,7 +202,7 @@ static void flood(void)
 
 		/* The listener may be gone at any time, so no answer is owed. */
 		if (!try_connect(id, pattern, i % 32) && i % 4 && poll(&answer, 1, 100) == 1 &&
-		    next_event(0).type == RDMA_CM_EVENT_CONNECT_RESPONSE && i % 2)
+		    next_event(channel, 0).type == RDMA_CM_EVENT_CONNECT_RESPONSE && i % 2)
 			rdma_establish(id);
 		destroy(id);
 	}
@@ -308,7 +236,7 @@ static void serve(void)
 		err(1, "listening");
 	puts("listening");
 	for (;;) {
-		struct event event = next_event(-1);
+		struct event event = next_event(channel, -1);
 
 		if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
 			answer(&event);

@@ -61,7 +61,7 @@ with_librdmacm() {
 	start_peer listen "${NET[$1]}1" "$USER"
 	expect_peer listening
 	expect_cm "established $len abc" connect rc "${NET[$1]}1:$USER" accept:3
-	stop_peer "$PEER_PID"
+	dismiss "$PEER_PID"
 	await "client-closing disconnected"
 
 	serve "$1"
@@ -312,7 +312,7 @@ across_namespaces() {
 	while :; do
 		printf "neighbour replace 198.18.1.2 dev $near lladdr 02:00:00:00:00:%02x\n" {2..40}
 	done | ip -batch - &
-	defer stop_peer "$!"
+	defer dismiss "$!"
 	# The server does not hear of it, and closes with its device.
 	cm close
 	await "client-closing closed locally"

@@ -139,7 +139,7 @@ flood() {
 	ctl rdma_rs_cm connect rc 198.19.0.7:1 hello >/dev/null || true
 	while :; do : "$(<"$FILES/connections")$(<"$FILES/references")"; done &
 	reader=$!
-	defer stop_peer "$reader"
+	defer dismiss "$reader"
 	cm listen rc "0.0.0.0:$RUST" 16
 	expect_cm 65 repeat "$RXE:$RUST" reject:4 65
 	expect_eq "$(grep -c '^[0-9.]* rejected ' "$FILES/connection_history")" 128 rejects

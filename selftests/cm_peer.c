@@ -25,82 +25,38 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <netdb.h>
-#include <poll.h>
-#include <rdma/rdma_cma.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#define TIMEOUT_MS	60000
+#include "lib/peer.h"
+
 #define MAX_DATA	255
 
 static enum rdma_port_space port_space = RDMA_PS_TCP;
 static const char *then = "disconnect";
 static char alphabet[MAX_DATA];
 
-static void check(bool ok, const char *what)
-{
-	if (ok)
-		return;
-	printf("%s: %s\n", what, strerrorname_np(errno));
-	exit(1);
-}
-
 static struct sockaddr *address(const char *host, const char *port)
 {
 	struct addrinfo hints = { .ai_flags = AI_NUMERICHOST | AI_NUMERICSERV }, *result;
 
 	errno = EINVAL;
-	check(!getaddrinfo(host, port, &hints, &result), host);
+	must(!getaddrinfo(host, port, &hints, &result), host);
 	return result->ai_addr;
 }
 
-static void print_event(const struct rdma_cm_event *event)
+static void print_event(const struct event *event)
 {
-	/* The UD parameters start with the same two fields. */
-	const struct rdma_conn_param *param = &event->param.conn;
-	const unsigned char *data = param->private_data;
-
-	printf("%s status=%d len=%d data=", rdma_event_str(event->event) + strlen("RDMA_CM_EVENT_"),
-	       event->status, param->private_data_len);
-	for (int i = 0; i < param->private_data_len; i++)
-		printf("%02x", data[i]);
-	putchar('\n');
+	printf("%s status=%d len=%d data=", name_of(event), event->status, event->len);
+	print_data(event);
 }
 
-static enum rdma_cm_event_type next_event(struct rdma_cm_id *id, bool print)
+static enum rdma_cm_event_type print_next(struct rdma_cm_id *id)
 {
-	struct pollfd fd = { .fd = id->channel->fd, .events = POLLIN };
-	enum rdma_cm_event_type type;
-	struct rdma_cm_event *event;
+	struct event event = next_event(id->channel, DEADLINE_MS);
 
-	errno = ETIMEDOUT;
-	check(poll(&fd, 1, TIMEOUT_MS) == 1, "event");
-	check(!rdma_get_cm_event(id->channel, &event), "event");
-	type = event->event;
-	if (print)
-		print_event(event);
-	rdma_ack_cm_event(event);
-	return type;
-}
-
-static void create_qp(struct rdma_cm_id *id)
-{
-	struct ibv_qp_init_attr attr = {
-		.qp_type = id->qp_type,
-		.cap = { .max_send_wr = 1, .max_recv_wr = 1, .max_send_sge = 1, .max_recv_sge = 1 },
-	};
-
-	check(!rdma_create_qp(id, NULL, &attr), "create_qp");
-}
-
-static void destroy(struct rdma_cm_id *id)
-{
-	if (id->qp)
-		rdma_destroy_qp(id);
-	rdma_destroy_id(id);
+	print_event(&event);
+	return event.type;
 }
 
 static void destroy_with_channel(struct rdma_cm_id *id)
@@ -116,8 +72,8 @@ static struct rdma_cm_id *create_id(void)
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	struct rdma_cm_id *id;
 
-	check(channel, "create_event_channel");
-	check(!rdma_create_id(channel, &id, NULL, port_space), "create_id");
+	must(channel, "create_event_channel");
+	must(!rdma_create_id(channel, &id, NULL, port_space), "create_id");
 	return id;
 }
 
@@ -125,17 +81,14 @@ static int parse_data(const char *text, char *data)
 {
 	int len = 0;
 
-	if (!strncmp(text, "hex:", 4)) {
-		for (text += 4; len < MAX_DATA && sscanf(text, "%2hhx", &data[len]) == 1; len++)
-			text += strnlen(text, 2);
-		return len;
-	}
+	if (!strncmp(text, "hex:", 4))
+		return parse_hex(text + 4, data);
 	if (sscanf(text, "len:%d", &len) == 1)
 		text = alphabet;
 	else
 		len = strlen(text);
 	errno = EMSGSIZE;
-	check(len >= 0 && len <= MAX_DATA, "data");
+	must(len >= 0 && len <= MAX_DATA, "data");
 	memcpy(data, text, len);
 	return len;
 }
@@ -147,11 +100,7 @@ static struct rdma_cm_id *start(struct sockaddr *src, struct sockaddr *dst, cons
 	struct rdma_cm_id *id = create_id();
 	char data[MAX_DATA];
 
-	check(!rdma_resolve_addr(id, src, dst, TIMEOUT_MS), "resolve_addr");
-	errno = EHOSTUNREACH;
-	check(next_event(id, false) == RDMA_CM_EVENT_ADDR_RESOLVED, "resolve_addr");
-	check(!rdma_resolve_route(id, TIMEOUT_MS), "resolve_route");
-	check(next_event(id, false) == RDMA_CM_EVENT_ROUTE_RESOLVED, "resolve_route");
+	resolve_route(id, src, dst);
 
 	/* The peer takes a QP number that it has seen before for a stale connection. */
 	if (!strcmp(then, "refuse") || !strcmp(then, "mute"))
@@ -174,14 +123,14 @@ static void finish(struct rdma_cm_id *id)
 
 	if (!id)
 		return;
-	type = next_event(id, true);
+	type = print_next(id);
 	if (type == RDMA_CM_EVENT_CONNECT_RESPONSE && !strcmp(then, "refuse")) {
-		check(!rdma_reject(id, "no", 2), "reject");
+		must(!rdma_reject(id, "no", 2), "reject");
 	} else if (type == RDMA_CM_EVENT_CONNECT_RESPONSE) {
-		next_event(id, true);
+		print_next(id);
 	} else if (type == RDMA_CM_EVENT_ESTABLISHED && port_space == RDMA_PS_TCP) {
 		if (!strcmp(then, "wait"))
-			next_event(id, true);
+			print_next(id);
 		rdma_disconnect(id);
 	}
 	destroy_with_channel(id);
@@ -192,7 +141,7 @@ static void run_client(struct sockaddr *src, struct sockaddr *dst, char **texts,
 {
 	struct rdma_cm_id **ids = calloc(count, sizeof(*ids));
 
-	check(ids, "calloc");
+	must(ids, "calloc");
 	for (; *texts; texts++) {
 		for (int i = 0; i < count; i++) {
 			ids[i] = start(src, dst, *texts);
@@ -226,32 +175,24 @@ static bool answer(struct rdma_cm_id *id, const char *order)
 static void run_server(struct sockaddr *addr)
 {
 	struct rdma_cm_id *listener = create_id();
-	struct rdma_cm_event *event;
 
-	check(!rdma_bind_addr(listener, addr), "bind_addr");
-	check(!rdma_listen(listener, 128), "listen");
+	must(!rdma_bind_addr(listener, addr), "bind_addr");
+	must(!rdma_listen(listener, 128), "listen");
 	puts("listening");
 
-	while (!rdma_get_cm_event(listener->channel, &event)) {
-		struct rdma_cm_id *id = event->id;
-		char order[MAX_DATA + 1] = "";
-		bool keep = id == listener;
+	for (;;) {
+		struct event event = next_event(listener->channel, -1);
+		bool keep = event.id == listener;
 
-		if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-			if (event->param.conn.private_data)
-				memcpy(order, event->param.conn.private_data,
-				       event->param.conn.private_data_len);
-			keep = answer(id, order);
-		} else if (event->event == RDMA_CM_EVENT_ESTABLISHED) {
+		if (event.type == RDMA_CM_EVENT_CONNECT_REQUEST)
+			keep = answer(event.id, (char *)event.data);
+		else if (event.type == RDMA_CM_EVENT_ESTABLISHED)
 			keep = true;
-		} else if (event->event == RDMA_CM_EVENT_REJECTED) {
-			print_event(event);
-		}
-		rdma_ack_cm_event(event);
+		else if (event.type == RDMA_CM_EVENT_REJECTED)
+			print_event(&event);
 		if (!keep)
-			destroy(id);
+			destroy(event.id);
 	}
-	check(false, "event");
 }
 
 int main(int argc, char **argv)

@@ -128,6 +128,14 @@ wait_until() {
 	done
 }
 
+# is_linux SERIES
+is_linux() {
+	local release
+
+	read -r release </proc/sys/kernel/osrelease
+	[[ $release == "$1"[!0-9]* ]]
+}
+
 # unique VARIABLE PREFIX: sets VARIABLE to a name that no other test has.
 unique() {
 	printf -v "$1" '%s%x_%x' "$2" "$BASHPID" $((++_serial))
@@ -285,6 +293,12 @@ add_rxe() {
 # add_siw VARIABLE LINK [NETNS]
 add_siw() {
 	add_rdma siw "$@"
+}
+
+# dismiss PID: ends a program that runs in the background.
+dismiss() {
+	kill "$1" 2>/dev/null || true
+	wait "$1" 2>/dev/null || true
 }
 
 # mark_log: makes kernel_log start here.

@@ -51,8 +51,7 @@ start_peer() {
 }
 
 stop_peer() {
-	kill "$PEER" 2>/dev/null || true
-	wait "$PEER" 2>/dev/null || true
+	dismiss "$PEER"
 	rm -f "$PEER_LOG"
 }
 

@@ -76,12 +76,7 @@ _with_reset() {
 start_peer() {
 	exec {PEER}< <(exec cm_peer "$@")
 	PEER_PID=$!
-	defer stop_peer "$PEER_PID"
-}
-
-stop_peer() {
-	kill "$1" 2>/dev/null || true
-	wait "$1" || true
+	defer dismiss "$PEER_PID"
 }
 
 # expect_peer LINE: reads the next line of the latest start_peer.

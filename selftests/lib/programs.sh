@@ -23,7 +23,7 @@ shows() {
 start() {
 	"$@" >"${OUTPUT:-/dev/null}" 2>&1 &
 	started=$!
-	defer eval "kill $started 2>/dev/null; wait $started; true"
+	defer dismiss "$started"
 }
 
 ended() {

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Keeps tests clear of siw's two races in a handshake, which docs/connections.md
+# Keeps tests clear of siw's two races in a handshake, which docs/kernel-faults.md
 # lists. Both need a peer on the same host that answers while its partner is
 # still inside a send.
 
