@@ -14,6 +14,9 @@
 /* Whether the caller may turn softirqs on, and so holds no lock of the network stack. */
 bool rdma_rs_helper_softirqs_are_on(void)
 {
+	/* There a spinlock shows only in this count, and its holder must not run softirqs either. */
+	if (IS_ENABLED(CONFIG_PREEMPT_RT) && current->migration_disabled)
+		return false;
 	return !in_interrupt() && !irqs_disabled();
 }
 
@@ -101,8 +104,8 @@ struct net_device *rdma_rs_helper_inet6_route(struct net *net, struct in6_addr d
 	if (from && !rt->dst.error) {
 		dev = rt->rt6i_flags & RTF_LOCAL ? fib6_info_nh_dev(from) : dst_dev_rcu(&rt->dst);
 		ip6_route_get_saddr(net, from, &daddr, 0, 0, saddr);
-	} else if (rt == net->ipv6.ip6_null_entry && !rt6_need_strict(&daddr)) {
-		/* That may be a lack of memory. In a VRF, link scope bypasses the FIB's rules. */
+	} else if (rt == net->ipv6.ip6_null_entry && !fib6_has_custom_rules(net)) {
+		/* That may be a lack of memory. With rules, the FIB alone can answer otherwise. */
 		dev = rdma_rs_helper_inet6_fib(net, daddr, oif, saddr);
 	}
 	ip6_rt_put(rt);
