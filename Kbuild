@@ -17,19 +17,23 @@ clean-files += librdma_cm_rs.rmeta
 $(foreach helper,$(helpers), \
 	$(eval CFLAGS_$(helper) := -Wno-missing-prototypes -Wno-missing-declarations))
 
+include $(src)/sys/compat.mk
+
 # Rust consumers compile against the metadata. KUNIT=1 adds the unit tests.
-RUSTFLAGS_$(crate) := --emit=metadata=$(obj)/librdma_cm_rs.rmeta \
+RUSTFLAGS_$(crate) := --emit=metadata=$(obj)/librdma_cm_rs.rmeta $(compat-flags) \
 	$(if $(filter 1,$(KUNIT)),--cfg rdma_cm_rs_kunit)
 
-# For headers without Rust metadata, the files that the kernel crate's macros
-# include are among what `make metadata` made.
-ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
-RUSTC_OR_CLIPPY := OBJTREE=$(abspath $(src))/metadata $(RUSTC_OR_CLIPPY)
-endif
+# A macro of the kernel crate's includes this file from $OBJTREE. Installed headers lack it.
+branch-asm := sys/rust/kernel/generated_arch_static_branch_asm.rs
+RUSTC_OR_CLIPPY := OBJTREE=$(abspath $(obj))/sys $(RUSTC_OR_CLIPPY)
+targets += $(branch-asm)
+
+$(obj)/$(branch-asm): $(src)/sys/static_branch.rs.S FORCE
+	$(call if_changed_dep,rustc_rs_rs_S)
 
 export RDMA_CM_RS_BINDINGS := $(abspath $(obj))/sys/bindings_generated.rs
 
-$(obj)/$(crate): $(src)/rdma_cm_rs.rs $(obj)/sys/bindings_generated.rs FORCE
+$(obj)/$(crate): $(src)/rdma_cm_rs.rs $(obj)/sys/bindings_generated.rs $(obj)/$(branch-asm) FORCE
 	+$(call if_changed_rule,rustc_o_rs)
 
 include $(src)/sys/bindgen.mk
@@ -44,13 +48,14 @@ $(obj)/sys/bindings_generated.rs: $(src)/sys/bindings.h $(src)/sys/bindgen_param
 	$(call if_changed_dep,bindgen)
 
 # Generic and inline code is compiled into each consumer, and refers from there
-# to the crate's private symbols and to the helpers.
+# to the crate's private symbols and to the helpers. Not to those of `module!`,
+# whose sections the loader discards.
 exporters := $(addprefix $(obj)/,$(crate) $(helpers))
 
 quiet_cmd_exports = EXPORTS $@
       cmd_exports = \
 	$(NM) -p --defined-only $(exporters) | \
-	awk '$$2 ~ /^[TRDB]$$/ && $$3 ~ /^(_R|rdma_rs_)/ && $$3 !~ /_(init|cleanup)_module$$/ \
+	awk '$$2 ~ /^[TRDB]$$/ && $$3 ~ /^(_R|rdma_rs_)/ && $$3 !~ /__module_init/ \
 		{ print "EXPORT(" $$3 ");" }' >$@
 
 $(obj)/sys/exports_generated.h: $(exporters) FORCE

@@ -2,17 +2,7 @@
 
 //! Address attributes that own their source GID.
 //!
-//! | C | Rust |
-//! |---|---|
-//! | `struct rdma_ah_attr` | [`AhAttr`] |
-//! | `rdma_move_ah_attr` | `dest = src` |
-//! | `rdma_copy_ah_attr` | [`AhAttr::try_clone`] |
-//! | `rdma_replace_ah_attr` | [`AhAttr::replace`] |
-//! | `rdma_destroy_ah_attr` | `drop` |
-//! | `rdma_move_grh_sgid_attr` | [`AhAttr::set_global_route`] |
-//! | `ib_init_ah_attr_from_path` | [`AhAttr::from_path`] |
-//! | `ib_init_ah_attr_from_wc` | [`AhAttr::from_completion`] |
-//! | `rdma_create_ah` | [`Ah::new`](crate::verbs::Ah::new) |
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //!
 //! # Examples
 //!
@@ -29,6 +19,20 @@
 //!     Ok(())
 //! }
 //! ```
+//!
+//! # In the place of C
+//!
+//! | C | Rust |
+//! |---|---|
+//! | `struct rdma_ah_attr` | [`AhAttr`] |
+//! | `rdma_move_ah_attr` | `dest = src` |
+//! | `rdma_copy_ah_attr` | [`AhAttr::try_clone`] |
+//! | `rdma_replace_ah_attr` | [`AhAttr::replace`] |
+//! | `rdma_destroy_ah_attr` | `drop` |
+//! | `rdma_move_grh_sgid_attr` | [`AhAttr::set_global_route`] |
+//! | `ib_init_ah_attr_from_path` | [`AhAttr::from_path`] |
+//! | `ib_init_ah_attr_from_wc` | [`AhAttr::from_completion`] |
+//! | `rdma_create_ah` | [`Ah::new`](crate::verbs::Ah::new) |
 
 mod neighbour;
 mod path;
@@ -39,13 +43,14 @@ pub(crate) use reply::Origin;
 pub use reply::NETWORK_HEADER_LEN;
 
 use crate::{
+    compat::ESTALE,
     device::Device,
     gid_cache::{
         Gid,
         GidType,
         PinnedGid, //
     },
-    sys::bindings, //
+    sys::bindings,
 };
 use core::ptr;
 use kernel::prelude::*;

@@ -2,48 +2,7 @@
 
 //! The connection manager: `<rdma/rdma_cm.h>` for RC and UD, over IPv4, IPv6 and `AF_IB`.
 //!
-//! Each state of an id is a type, and each step consumes the one before. All of them dereference
-//! to [`Id`], which has the addresses, the device, the path and [`Id::close`].
-//!
-//! | C | Rust | Gives |
-//! |---|---|---|
-//! | `rdma_create_id` | [`Endpoint::new`], [`Endpoint::new_in`] | [`Endpoint`] |
-//! | `rdma_bind_addr` | [`Endpoint::bind`] | [`Bound`] |
-//! | the same with `AF_IB` | [`Endpoint::bind_ib`] | [`Bound`] |
-//! | `rdma_listen` | [`Bound::listen`] | [`Listener`], and each [`ConnectRequest`] |
-//! | `rdma_join_multicast` | [`Bound::join_multicast`] | [`Connection`] |
-//! | `rdma_resolve_addr` | [`Endpoint::resolve_addr`] | [`AddrResolved`] |
-//! | `rdma_resolve_route` | [`AddrResolved::resolve_route`] | [`RouteResolved`] |
-//! | both, without waiting | [`Endpoint::resolve_then`] | [`RouteResolved`] |
-//! | `rdma_resolve_addr` with `AF_IB` | [`Endpoint::resolve_ib_addr`] | [`AddrResolved`] |
-//! | `rdma_set_ib_path` | [`AddrResolved::set_ib_path`] | [`RouteResolved`] |
-//! | `rdma_create_qp` | [`RouteResolved::create_qp`], [`ConnectRequest::create_qp`] | |
-//! | `rdma_connect` | [`RouteResolved::connect`], [`RouteResolved::connect_wait`] | [`Connection`] |
-//! | `rdma_accept` | [`ConnectRequest::accept`], [`ConnectResponse::accept`] | [`Connection`] |
-//! | `rdma_reject` | [`ConnectRequest::reject`], [`ConnectResponse::reject`] | |
-//! | `rdma_reject_msg`, `rdma_consumer_reject_data` | [`Rejection`] | |
-//! | `rdma_read_gids` | [`Id::gids`]; new code reads [`Id::path`] | |
-//! | `rdma_disconnect` | [`Connection::disconnect`] | |
-//! | `rdma_destroy_qp`, `rdma_leave_multicast`, `rdma_destroy_id` | [`Id::close`], or a drop | |
-//!
-//! Handlers run on this module's workqueue and not under rdma_cm's locks. They may sleep, and may
-//! close or drop any id, their own included.
-//!
 //! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
-//!
-//! # Private data
-//!
-//! More bytes than these are `EINVAL`, and nothing is sent.
-//!
-//! | | connect | accept | reject | The peer sees |
-//! |---|---|---|---|---|
-//! | RC on InfiniBand and RoCE | 56 | 196 | 148 | always that many, padded with zeros |
-//! | UD on InfiniBand and RoCE | 180 | 136 | 136 | always that many, padded with zeros |
-//! | RC on iWARP | 251 | 251 | 251 | exactly what was sent |
-//!
-//! Between [`IbAddr`]s a connect carries 92 bytes for RC and 216 for UD. Start them with two zeros:
-//! rdma_cm looks there for its IP header, so a first byte that is not zero is `EINVAL`, and so is
-//! a second of `0x4_` or `0x6_`.
 //!
 //! # Examples
 //!
@@ -99,6 +58,49 @@
 //!     }
 //! }
 //! ```
+//!
+//! # States
+//!
+//! Each state of an id is a type, and each step consumes the one before. All of them dereference
+//! to [`Id`], which has the addresses, the device, the path and [`Id::close`].
+//!
+//! | C | Rust | Gives |
+//! |---|---|---|
+//! | `rdma_create_id` | [`Endpoint::new`], [`Endpoint::new_in`] | [`Endpoint`] |
+//! | `rdma_bind_addr` | [`Endpoint::bind`] | [`Bound`] |
+//! | the same with `AF_IB` | [`Endpoint::bind_ib`] | [`Bound`] |
+//! | `rdma_listen` | [`Bound::listen`] | [`Listener`], and each [`ConnectRequest`] |
+//! | `rdma_join_multicast` | [`Bound::join_multicast`] | [`Connection`] |
+//! | `rdma_resolve_addr` | [`Endpoint::resolve_addr`] | [`AddrResolved`] |
+//! | `rdma_resolve_route` | [`AddrResolved::resolve_route`] | [`RouteResolved`] |
+//! | both, without waiting | [`Endpoint::resolve_then`] | [`RouteResolved`] |
+//! | `rdma_resolve_addr` with `AF_IB` | [`Endpoint::resolve_ib_addr`] | [`AddrResolved`] |
+//! | `rdma_set_ib_path` | [`AddrResolved::set_ib_path`] | [`RouteResolved`] |
+//! | `rdma_create_qp` | [`RouteResolved::create_qp`], [`ConnectRequest::create_qp`] | |
+//! | `rdma_connect` | [`RouteResolved::connect`], [`RouteResolved::connect_wait`] | [`Connection`] |
+//! | `rdma_accept` | [`ConnectRequest::accept`], [`ConnectResponse::accept`] | [`Connection`] |
+//! | `rdma_reject` | [`ConnectRequest::reject`], [`ConnectResponse::reject`] | |
+//! | `rdma_reject_msg`, `rdma_consumer_reject_data` | [`Rejection`] | |
+//! | `rdma_read_gids` | [`Id::gids`]; new code reads [`Id::path`] | |
+//! | `rdma_disconnect` | [`Connection::disconnect`] | |
+//! | `rdma_destroy_qp`, `rdma_leave_multicast`, `rdma_destroy_id` | [`Id::close`], or a drop | |
+//!
+//! Handlers run on this module's workqueue and not under rdma_cm's locks. They may sleep, and may
+//! close or drop any id, their own included.
+//!
+//! # Private data
+//!
+//! More bytes than these are `EINVAL`, and nothing is sent.
+//!
+//! | | connect | accept | reject | The peer sees |
+//! |---|---|---|---|---|
+//! | RC on InfiniBand and RoCE | 56 | 196 | 148 | always that many, padded with zeros |
+//! | UD on InfiniBand and RoCE | 180 | 136 | 136 | always that many, padded with zeros |
+//! | RC on iWARP | 251 | 251 | 251 | exactly what was sent |
+//!
+//! Between [`IbAddr`]s a connect carries 92 bytes for RC and 216 for UD. Start them with two zeros:
+//! rdma_cm looks there for its IP header, so a first byte that is not zero is `EINVAL`, and so is
+//! a second of `0x4_` or `0x6_`.
 
 mod addr;
 mod answer;

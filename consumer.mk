@@ -23,9 +23,9 @@ KBUILD_EXTRA_SYMBOLS += $(rdma-cm-rs)/Module.symvers
 
 # Where the kernel's headers lack Rust metadata, use what `make metadata` made.
 ifeq ($(wildcard $(objtree)/rust/libkernel.rmeta),)
-rustflags-remove-y += --target=%
-# A parent directory that included this file too has exported its target.
-RUSTFLAGS_MODULE := $(filter-out --target=%,$(RUSTFLAGS_MODULE)) \
-	--target=$(rdma-cm-rs)/metadata/target.json -L $(rdma-cm-rs)/metadata
+# Only x86's target is a file. A parent directory that included this one too has exported it.
+rustflags-remove-y += --target=%.json
+RUSTFLAGS_MODULE := $(filter-out --target=%,$(RUSTFLAGS_MODULE)) -L $(rdma-cm-rs)/metadata \
+	$(addprefix --target=,$(wildcard $(rdma-cm-rs)/metadata/target.json))
 RUSTC_OR_CLIPPY := OBJTREE=$(rdma-cm-rs)/metadata $(RUSTC_OR_CLIPPY)
 endif

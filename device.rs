@@ -2,6 +2,34 @@
 
 //! RDMA devices, and clients that hear of them.
 //!
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
+//!
+//! # Examples
+//!
+//! A client that greets every device, those that are already there included.
+//!
+//! ```
+//! use kernel::{prelude::*, sync::Arc};
+//! use rdma_cm_rs::device::{Client, DeviceRef, Registration};
+//!
+//! struct Greeter;
+//!
+//! impl Client for Greeter {
+//!     type Data = ();
+//!     const NAME: &'static CStr = c"greeter";
+//!
+//!     fn add(&self, device: &DeviceRef) -> Result<Arc<()>> {
+//!         pr_info!("hello, {}\n", device.name());
+//!         Ok(Arc::new((), GFP_KERNEL)?)
+//!     }
+//! }
+//!
+//! let _registration = Registration::new(Greeter)?;
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! # In the place of C
+//!
 //! | C | Rust |
 //! |---|---|
 //! | `struct ib_device` | [`Device`] |

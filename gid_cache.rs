@@ -2,6 +2,25 @@
 
 //! The GID cache: a copy of ib_core's tables that is read without locks.
 //!
+//! C header: [`include/rdma/ib_cache.h`](srctree/include/rdma/ib_cache.h)
+//!
+//! # Examples
+//!
+//! ```
+//! use kernel::sync::{aref::ARef, rcu};
+//! use rdma_cm_rs::{device::Device, gid_cache::{self, Gid, GidAttr, GidType}};
+//!
+//! fn lookup(device: &Device) -> Result<ARef<GidAttr>> {
+//!     let gid: Gid = "192.0.2.1".parse()?;
+//!     let guard = rcu::read_lock();
+//!     let entry = gid_cache::find_by_port(device, 1, &gid, GidType::RoceV2, None, &guard)?;
+//!     pr_info!("slot {} on {}\n", entry.index(), entry.netdev(&guard)?.name());
+//!     Ok(entry.into())
+//! }
+//! ```
+//!
+//! # In the place of C
+//!
 //! | C | Rust |
 //! |---|---|
 //! | `rdma_get_gid_attr` | [`get`] |
@@ -29,21 +48,6 @@
 //! - `ENODEV`: the cache has not yet added the device, or has removed it.
 //! - `EAGAIN`: the cache is catching up, after a failed allocation or an unannounced change to an
 //!   InfiniBand or iWARP table. Try again shortly.
-//!
-//! # Examples
-//!
-//! ```
-//! use kernel::sync::{aref::ARef, rcu};
-//! use rdma_cm_rs::{device::Device, gid_cache::{self, Gid, GidAttr, GidType}};
-//!
-//! fn lookup(device: &Device) -> Result<ARef<GidAttr>> {
-//!     let gid: Gid = "192.0.2.1".parse()?;
-//!     let guard = rcu::read_lock();
-//!     let entry = gid_cache::find_by_port(device, 1, &gid, GidType::RoceV2, None, &guard)?;
-//!     pr_info!("slot {} on {}\n", entry.index(), entry.netdev(&guard)?.name());
-//!     Ok(entry.into())
-//! }
-//! ```
 
 mod client;
 mod constraints;

@@ -9,6 +9,7 @@
 //! | Describe a destination | [`ah_attr`] | `struct rdma_ah_attr` |
 //! | Send, receive, read and write | [`verbs`] | `<rdma/ib_verbs.h>`, `<rdma/rw.h>` |
 //! | Listen, connect and reject | [`cm`] | `<rdma/rdma_cm.h>` |
+//! | Build on every supported kernel | [`compat`] | |
 //!
 //! Safe code cannot corrupt memory through this crate, even if it forgets a handle or keeps one
 //! past its device's removal. Each call names the contexts that it allows; "any" includes hard
@@ -26,8 +27,10 @@ mod query;
 mod sys;
 
 pub use sys::{
+    compat,
     net,
     AddressParam,
+    FlagParam,
     Name, //
 };
 

@@ -4,6 +4,7 @@
 
 pub(crate) mod bindings;
 pub(crate) mod callback;
+pub mod compat;
 pub(crate) mod counters;
 pub(crate) mod debugfs;
 pub(crate) mod gate;
@@ -14,6 +15,7 @@ pub(crate) mod rcu;
 pub(crate) mod ring;
 pub(crate) mod route;
 pub(crate) mod sched;
+pub(crate) mod sockaddr;
 pub(crate) mod source;
 pub(crate) mod text;
 pub(crate) mod trace;
@@ -25,7 +27,10 @@ mod name;
 mod param;
 
 pub use name::Name;
-pub use param::AddressParam;
+pub use param::{
+    AddressParam,
+    FlagParam, //
+};
 pub(crate) use wait::explain;
 
 use kernel::{

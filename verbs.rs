@@ -2,62 +2,8 @@
 
 //! Verbs: sends and receives on RC and UD queue pairs, and remote memory access.
 //!
-//! | C | Rust |
-//! |---|---|
-//! | `struct ib_device_attr` | [`Limits`] |
-//! | `ib_alloc_pd`, `ib_alloc_cq`, `rdma_create_ah` | [`Pd::new`], [`Cq::new`], [`Ah::new`] |
-//! | `ib_create_qp`, `ib_modify_qp` | [`Qp::new`], [`Qp::modify`] |
-//! | `ib_dma_map_single` and `ib_post_send` | [`Qp::post_send`] |
-//! | `ib_dma_map_single` and `ib_post_recv` | [`Qp::post_recv`] |
-//! | A mapping that stays, and `ib_dma_sync_single_for_*` | [`DmaBuffer`] |
-//! | `sg_list` of a request | [`SendSegments`], [`RecvSegments`] |
-//! | `struct scatterlist`, `sgl_alloc` | [`SgList`], [`SgTable`], [`Pages`] |
-//! | `rdma_rw_ctx_*` | [`Qp::post_read`], [`Qp::post_write`], [`Qp::post_write_and_send`] |
-//! | `IB_WR_RDMA_READ` and `IB_WR_RDMA_WRITE` of an `sg_list` | [`Qp::post_read_into`], [`SendRequest::write_to`], [`SendRequest::after_write`] |
-//! | `ib_mr_pool_*`, `IB_WR_REG_MR` | [`MrPool`], [`MrPool::expose`] |
-//! | `IB_WR_LOCAL_INV`, `IB_WR_SEND_WITH_INV` | [`Exposure::invalidate`], [`SendRequest::invalidate`] |
-//! | `ib_cq_pool_get`, `ib_create_srq` | [`CqPool`], [`Srq`] |
-//! | `ib_cqe.done`, `struct ib_wc` | [`Handler`], [`Completion`] |
-//! | `ib_drain_qp` and `ib_destroy_qp` | [`Qp::close`], [`Qp::wait_closed`] |
-//! | `ib_dealloc_pd`, `ib_free_cq`, `rdma_destroy_ah` | `drop` |
-//!
-//! Posting moves a buffer into the queue pair. It comes back exactly once: in a [`PostError`], or
-//! to the [`Handler`] with its completion, also when it is flushed.
-//!
-//! Handles can be dropped in any order and any context. An object keeps alive what it was made
-//! from, and is freed on a workqueue. Until then it delays the removal of its device.
-//!
-//! Atomics, memory windows and T10 protection are not covered. C can do them through
-//! [`Pd::as_raw`] and [`Qp::with_raw`].
-//!
 //! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h) and
 //! [`include/rdma/rw.h`](srctree/include/rdma/rw.h)
-//!
-//! # Memory that a peer can reach
-//!
-//! No reference ever exists to bytes that a device or a peer may write. A request takes the value
-//! that owns them, borrows them from it once, and does not use it again until the access is over:
-//!
-//! | The bytes are those of | The access ends with |
-//! |---|---|
-//! | A send, receive, read or write | Its completion, a later one if it is unsignalled, or the destruction of the queue pair |
-//! | A read that fails on iWARP | The destruction of the queue pair, since the peer has a key to them |
-//! | An [`Exposure`] | A completed invalidation or the deregistration of its region |
-//!
-//! - A key is valid on every queue pair of its protection domain. So no queue pair's end ends an
-//!   exposure, and peers that must not see each other's data need a domain each.
-//! - A peer can name any key in a send that invalidates. The crate matches it against the exposures
-//!   of that queue pair, and no other key releases anything. With [`QpInit::regions`], an unknown or
-//!   repeated one fails the receive.
-//! - A region covers the bytes of its list and no more, and safe code can list only bytes that it
-//!   has initialised. Its address is not the kernel's, and its key changes at each use. A key has
-//!   only eight bits that change, so it guards against a late access, not against a guess.
-//! - On rxe and siw an invalidation only sets a flag, and a copy that has begun goes on. So on a
-//!   device without DMA the region is deregistered before a buffer returns, and no write follows.
-//!   Nothing stops siw from answering a read that it has begun, so its peers read a copy.
-//! - On siw, a peer with two connections in one domain can use the second to write to the target of
-//!   a read on the first. One segment's copy may then outlast that read, so share no domain there.
-//! - If the device refuses to end an access, the buffer is leaked and the log says so.
 //!
 //! # Examples
 //!
@@ -89,11 +35,69 @@
 //!     let cq = Cq::new::<M>(device, CqInit::new(2))?;
 //!     let qp = Qp::new(QpType::Ud, &QpInit::new(&pd, &cq), Arc::new(Sink, GFP_KERNEL)?)?;
 //!     qp.modify(&QpAttr::new(QpState::Init).port(1).pkey_index(0).qkey(0x1234))?;
-//!     qp.post_recv(KVec::zeroed(1024, GFP_KERNEL)?)?;
+//!     qp.post_recv(KVec::from_elem(0, 1024, GFP_KERNEL)?)?;
 //!     qp.modify(&QpAttr::new(QpState::Rtr))?;
 //!     Ok(qp)
 //! }
 //! ```
+//!
+//! # In the place of C
+//!
+//! | C | Rust |
+//! |---|---|
+//! | `struct ib_device_attr` | [`Limits`] |
+//! | `ib_alloc_pd`, `ib_alloc_cq`, `rdma_create_ah` | [`Pd::new`], [`Cq::new`], [`Ah::new`] |
+//! | `ib_create_qp`, `ib_modify_qp` | [`Qp::new`], [`Qp::modify`] |
+//! | `ib_dma_map_single` and `ib_post_send` | [`Qp::post_send`] |
+//! | `ib_dma_map_single` and `ib_post_recv` | [`Qp::post_recv`] |
+//! | A mapping that stays, and `ib_dma_sync_single_for_*` | [`DmaBuffer`] |
+//! | `sg_list` of a request | [`SendSegments`], [`RecvSegments`] |
+//! | `struct scatterlist`, `sgl_alloc` | [`SgList`], [`SgTable`], [`Pages`] |
+//! | `rdma_rw_ctx_*` | [`Qp::post_read`], [`Qp::post_write`], [`Qp::post_write_and_send`] |
+//! | `IB_WR_RDMA_READ` and `IB_WR_RDMA_WRITE` of an `sg_list` | [`Qp::post_read_into`], [`SendRequest::write_to`], [`SendRequest::after_write`] |
+//! | `ib_mr_pool_*`, `IB_WR_REG_MR` | [`MrPool`], [`MrPool::expose`] |
+//! | `IB_WR_LOCAL_INV`, `IB_WR_SEND_WITH_INV` | [`Exposure::invalidate`], [`SendRequest::invalidate`] |
+//! | `ib_cq_pool_get`, `ib_create_srq` | [`CqPool`], [`Srq`] |
+//! | `ib_cqe.done`, `struct ib_wc` | [`Handler`], [`Completion`] |
+//! | `ib_drain_qp` and `ib_destroy_qp` | [`Qp::close`], [`Qp::wait_closed`] |
+//! | `ib_dealloc_pd`, `ib_free_cq`, `rdma_destroy_ah` | `drop` |
+//!
+//! # Ownership
+//!
+//! Posting moves a buffer into the queue pair. It comes back exactly once: in a [`PostError`], or
+//! to the [`Handler`] with its completion, also when it is flushed.
+//!
+//! Handles can be dropped in any order and any context. An object keeps alive what it was made
+//! from, and is freed on a workqueue. Until then it delays the removal of its device.
+//!
+//! Atomics, memory windows and T10 protection are not covered. C can do them through
+//! [`Pd::as_raw`] and [`Qp::with_raw`].
+//!
+//! # Memory that a peer can reach
+//!
+//! No reference ever exists to bytes that a device or a peer may write. A request takes the value
+//! that owns them, borrows them from it once, and does not use it again until the access is over:
+//!
+//! | The bytes are those of | The access ends with |
+//! |---|---|
+//! | A send, receive, read or write | Its completion, a later one if it is unsignalled, or the destruction of the queue pair |
+//! | A read that fails on iWARP | The destruction of the queue pair, since the peer has a key to them |
+//! | An [`Exposure`] | A completed invalidation or the deregistration of its region |
+//!
+//! - A key is valid on every queue pair of its protection domain. So no queue pair's end ends an
+//!   exposure, and peers that must not see each other's data need a domain each.
+//! - A peer can name any key in a send that invalidates. The crate matches it against the exposures
+//!   of that queue pair, and no other key releases anything. With [`QpInit::regions`], an unknown or
+//!   repeated one fails the receive.
+//! - A region covers the bytes of its list and no more, and safe code can list only bytes that it
+//!   has initialised. Its address is not the kernel's, and its key changes at each use. A key has
+//!   only eight bits that change, so it guards against a late access, not against a guess.
+//! - On rxe and siw an invalidation only sets a flag, and a copy that has begun goes on. So on a
+//!   device without DMA the region is deregistered before a buffer returns, and no write follows.
+//!   Nothing stops siw from answering a read that it has begun, so its peers read a copy.
+//! - On siw, a peer with two connections in one domain can use the second to write to the target of
+//!   a read on the first. One segment's copy may then outlast that read, so share no domain there.
+//! - If the device refuses to end an access, the buffer is leaked and the log says so.
 
 mod ah;
 mod buffer;

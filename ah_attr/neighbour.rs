@@ -3,12 +3,16 @@
 //! Finds the next hop towards a RoCE destination.
 
 use crate::{
+    compat::ESTALE,
     gid_cache::{
         Gid,
         GidType,
         PinnedGid, //
     },
-    sys::bindings, //
+    sys::{
+        bindings,
+        sockaddr::SockAddr, //
+    },
 };
 use core::{
     net::IpAddr,
@@ -90,16 +94,9 @@ unsafe extern "C" fn answered(
     answer.arrived.complete_all();
 }
 
-fn socket_address(gid: &Gid) -> bindings::__kernel_sockaddr_storage {
-    let mut address = bindings::__kernel_sockaddr_storage::default();
-    // SAFETY: Both pointers are valid, and `address` has room for either family.
-    unsafe { bindings::rdma_gid2ip(&mut address, &gid.to_raw()) };
-    address
-}
-
 fn ask_ip_stack(sgid: &PinnedGid, dgid: &Gid) -> Result<NextHop> {
-    let mut source = socket_address(&sgid.gid());
-    let destination = socket_address(dgid);
+    let [mut source, mut destination] =
+        [sgid.gid(), *dgid].map(|gid| SockAddr::new((gid.to_ip(), 0).into()));
     let mut addr = bindings::rdma_dev_addr {
         // Must be set, but gives way to the namespace of the GID's netdev.
         net: crate::net::Namespace::initial().as_ptr(),
@@ -116,8 +113,8 @@ fn ask_ip_stack(sgid: &PinnedGid, dgid: &Gid) -> Result<NextHop> {
     // never otherwise, and which is awaited below.
     to_result(unsafe {
         bindings::rdma_resolve_ip(
-            (&raw mut source).cast(),
-            (&raw const destination).cast(),
+            source.as_mut_ptr(),
+            destination.as_mut_ptr(),
             &raw mut addr,
             TIMEOUT_MS,
             Some(answered),

@@ -3,7 +3,10 @@
 //! Path records, and the address attributes that follow from them.
 
 use super::*;
-use crate::gid_cache;
+use crate::{
+    compat::EOPNOTSUPP,
+    gid_cache, //
+};
 use kernel::{
     error::to_result,
     sync::rcu,

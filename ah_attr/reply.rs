@@ -3,9 +3,15 @@
 //! Turns a received datagram's addresses round.
 
 use super::*;
-use crate::gid_cache::{
-    self,
-    GidAttr, //
+use crate::{
+    compat::{
+        EOPNOTSUPP,
+        EPROTOTYPE, //
+    },
+    gid_cache::{
+        self,
+        GidAttr, //
+    },
 };
 use core::net::IpAddr;
 use kernel::{

@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Conversions between [`SocketAddr`] or [`IbAddr`] and `struct sockaddr`.
+//! InfiniBand addresses and GIDs in a `struct sockaddr`.
 
-use core::net::{
-    Ipv4Addr,
-    Ipv6Addr,
-    SocketAddr,
-    SocketAddrV6, //
-};
-
-use kernel::prelude::*;
+use core::net::Ipv4Addr;
 
 use crate::{
     gid_cache::Gid,
-    sys::bindings, //
+    sys::{
+        bindings,
+        sockaddr::{
+            SockAddr,
+            AF_INET,
+            AF_INET6, //
+        },
+    },
 };
 
-const AF_INET: u16 = bindings::AF_INET as u16;
-const AF_INET6: u16 = bindings::AF_INET6 as u16;
 const AF_IB: u16 = bindings::AF_IB as u16;
 
 /// An address on InfiniBand that needs no IPoIB: `struct sockaddr_ib`. Usable in any context.
@@ -43,60 +41,7 @@ impl IbAddr {
     }
 }
 
-/// A `struct sockaddr_in`, `struct sockaddr_in6` or `struct sockaddr_ib`, without the C unions.
-#[repr(C)]
-pub(super) struct SockAddr {
-    family: u16,
-    /// `sin_port`, `sin6_port` or `sib_pkey`.
-    port: [u8; 2],
-    /// `sin_addr`, `sin6_flowinfo` or `sib_flowinfo`.
-    word: [u8; 4],
-    addr6: [u8; 16],
-    /// `sin6_scope_id`, or the high half of `sib_sid`.
-    scope_id: u32,
-    /// The low half of `sib_sid`: the port space, and the port.
-    service: [[u8; 2]; 2],
-    service_mask: [u8; 8],
-    ib_scope_id: [u8; 8],
-    /// That of `struct sockaddr_storage`.
-    _alignment: [usize; 0],
-}
-
-static_assert!(size_of::<SockAddr>() == size_of::<bindings::sockaddr_ib>());
-static_assert!(align_of::<SockAddr>() <= align_of::<bindings::__kernel_sockaddr_storage>());
-static_assert!(
-    core::mem::offset_of!(SockAddr, scope_id)
-        == core::mem::offset_of!(bindings::sockaddr_ib, sib_sid)
-);
-static_assert!(
-    core::mem::offset_of!(SockAddr, addr6)
-        == core::mem::offset_of!(bindings::sockaddr_in6, sin6_addr)
-);
-
 impl SockAddr {
-    pub(super) fn new(addr: SocketAddr) -> Self {
-        let (family, word, addr6, scope_id) = match addr {
-            SocketAddr::V4(a) => (AF_INET, a.ip().octets(), [0; 16], 0),
-            SocketAddr::V6(a) => (
-                AF_INET6,
-                a.flowinfo().to_be_bytes(),
-                a.ip().octets(),
-                a.scope_id(),
-            ),
-        };
-        Self {
-            family,
-            port: addr.port().to_be_bytes(),
-            word,
-            addr6,
-            scope_id,
-            service: [[0; 2]; 2],
-            service_mask: [0; 8],
-            ib_scope_id: [0; 8],
-            _alignment: [],
-        }
-    }
-
     pub(super) fn new_ib(addr: IbAddr, datagram: bool) -> Self {
         let port_space = match datagram {
             true => bindings::rdma_ucm_port_space_RDMA_PS_UDP,
@@ -115,17 +60,6 @@ impl SockAddr {
         }
     }
 
-    pub(super) fn family(&self) -> u16 {
-        self.family
-    }
-
-    #[inline(always)]
-    fn view(storage: &bindings::__kernel_sockaddr_storage) -> &Self {
-        // SAFETY: The storage is larger than `Self` and at least as aligned, rdma_cm zeroes it at
-        // allocation, and any bytes are a valid `Self`.
-        unsafe { &*core::ptr::from_ref(storage).cast() }
-    }
-
     /// Reads an IP address as a GID. Any other family gives `None`.
     #[inline(always)]
     pub(super) fn gid(storage: &bindings::__kernel_sockaddr_storage) -> Option<Gid> {
@@ -133,24 +67,6 @@ impl SockAddr {
         match this.family {
             AF_INET => Some(Ipv4Addr::from(this.word).into()),
             AF_INET6 => Some(Gid::from_bytes(this.addr6)),
-            _ => None,
-        }
-    }
-
-    /// Reads an IP address. Any other family gives `None`.
-    pub(super) fn read(storage: &bindings::__kernel_sockaddr_storage) -> Option<SocketAddr> {
-        Self::view(storage).ip()
-    }
-
-    pub(super) fn ip(&self) -> Option<SocketAddr> {
-        let port = u16::from_be_bytes(self.port);
-        match self.family {
-            AF_INET => Some((Ipv4Addr::from(self.word), port).into()),
-            AF_INET6 => {
-                let ip = Ipv6Addr::from(self.addr6);
-                let flow = u32::from_be_bytes(self.word);
-                Some(SocketAddrV6::new(ip, port, flow, self.scope_id).into())
-            }
             _ => None,
         }
     }
@@ -167,9 +83,5 @@ impl SockAddr {
             pkey: u16::from_be_bytes(self.port),
             service: u16::from_be_bytes(service),
         })
-    }
-
-    pub(super) fn as_mut_ptr(&mut self) -> *mut bindings::sockaddr {
-        core::ptr::from_mut(self).cast()
     }
 }

@@ -14,7 +14,17 @@ use super::{
         RejectReason, //
     },
 };
-use crate::verbs::Status;
+use crate::{
+    compat::{
+        EADDRINUSE,
+        EADDRNOTAVAIL,
+        ECONNRESET,
+        EHOSTUNREACH,
+        ENETUNREACH,
+        ESHUTDOWN, //
+    },
+    verbs::Status,
+};
 
 /// What an id was doing.
 #[derive(Clone, Copy, PartialEq, Eq)]

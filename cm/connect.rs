@@ -29,6 +29,7 @@ use super::{
     wire::Message, //
 };
 use crate::{
+    compat::ECONNREFUSED,
     sys::{
         bindings,
         wait::millis, //

@@ -22,7 +22,6 @@ use kernel::{
 };
 
 use super::{
-    addr::SockAddr,
     cause::Activity,
     connect::RouteResolved,
     id::{
@@ -45,9 +44,14 @@ use super::{
     vacating,
 };
 use crate::{
+    compat::{
+        EADDRINUSE,
+        EADDRNOTAVAIL, //
+    },
     net::Namespace,
     sys::{
         bindings,
+        sockaddr::SockAddr,
         unload::Consumer,
         wait::millis,
         Name, //
@@ -263,7 +267,7 @@ fn start_resolving(
         .lock()
         .summary_mut()
         .aim(src.as_ref(), Some(&dst));
-    if src.as_ref().is_some_and(|src| src.family() != dst.family()) {
+    if src.as_ref().is_some_and(|src| src.family != dst.family) {
         return inner.noting(Activity::ResolvingAddress, Err(EINVAL));
     }
     let src = src

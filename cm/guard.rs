@@ -21,7 +21,10 @@ use super::{
     inner::IdInner,
     state::Stage, //
 };
-use crate::sys::bindings;
+use crate::{
+    compat::ENOTCONN,
+    sys::bindings, //
+};
 
 impl IdInner {
     /// Keeps the id from being destroyed, even if it is closing.

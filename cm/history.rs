@@ -4,7 +4,6 @@
 
 use kernel::{
     prelude::*,
-    sync::global_lock,
     time::{
         ClockSource,
         Monotonic, //
@@ -22,11 +21,14 @@ use super::{
     reject::RejectReason,
     summary::Summary,
 };
-use crate::sys::{
-    ring::Ring,
-    text::Or,
-    trace,
-    Name, //
+use crate::{
+    compat::global_irq_lock,
+    sys::{
+        ring::Ring,
+        text::Or,
+        trace,
+        Name, //
+    },
 };
 
 /// For each outcome.
@@ -42,7 +44,7 @@ pub(crate) struct Record {
     pub(crate) cause: Cause,
 }
 
-global_lock! {
+global_irq_lock! {
     // SAFETY: `History::start` initialises it.
     unsafe(uninit) static ENDS: SpinLockIrq<[Ring<Record>; 3]> = [const { Ring::new() }; 3];
 }

@@ -42,6 +42,7 @@ use super::{
 };
 use crate::{
     ah_attr::Path,
+    compat::EDEADLK,
     device::{
         Client,
         DeviceRef,

@@ -11,10 +11,7 @@ use kernel::{
 };
 
 use super::{
-    addr::{
-        IbAddr,
-        SockAddr, //
-    },
+    addr::IbAddr,
     data,
     reject::{
         status_name,
@@ -35,6 +32,7 @@ use crate::{
     gid_cache::Gid,
     sys::{
         bindings,
+        sockaddr::SockAddr,
         trace,
         Name, //
     },

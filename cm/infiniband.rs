@@ -14,10 +14,7 @@ use kernel::{
 };
 
 use super::{
-    addr::{
-        IbAddr,
-        SockAddr, //
-    },
+    addr::IbAddr,
     cause::Activity,
     connect::RouteResolved,
     endpoint::{
@@ -36,9 +33,16 @@ use crate::{
         self,
         FLOW_LABEL_MASK, //
     },
+    compat::{
+        ENETDOWN,
+        EOPNOTSUPP, //
+    },
     device::Transport,
     net::Namespace,
-    sys::bindings,
+    sys::{
+        bindings,
+        sockaddr::SockAddr, //
+    },
 };
 
 /// rdma_cm resolves an `AF_IB` address from its own tables, and ignores the timeout.

@@ -18,8 +18,7 @@ use kernel::{
     },
     new_condvar,
     new_mutex,
-    new_spinlock_irq,
-    new_work, //
+    new_work,
     prelude::*,
     sync::{
         atomic::{
@@ -31,13 +30,12 @@ use kernel::{
         ArcBorrow,
         Completion,
         CondVar,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     },
     workqueue::{
         impl_has_work,
         Work, //
-    },
+    }, //
 };
 
 use super::{
@@ -60,23 +58,29 @@ use super::{
     },
     summary::Summary,
 };
-use crate::sys::{
-    bindings,
-    handle::{
-        Close,
-        Counted,
-        Handle, //
+use crate::{
+    compat::{
+        new_spinlock_irq,
+        SpinLockIrq, //
     },
-    list::copy_each,
-    unload::{
-        Consumer,
-        UnloadHook, //
+    sys::{
+        bindings,
+        handle::{
+            Close,
+            Counted,
+            Handle, //
+        },
+        list::copy_each,
+        unload::{
+            Consumer,
+            UnloadHook, //
+        },
+        work::{
+            Purpose,
+            Seat, //
+        },
+        Name,
     },
-    work::{
-        Purpose,
-        Seat, //
-    },
-    Name,
 };
 
 /// A handle that keeps an id open.

@@ -13,7 +13,6 @@ use kernel::{
 };
 
 use super::{
-    addr::SockAddr,
     connection::Connection,
     endpoint::Bound,
     event::{
@@ -26,6 +25,7 @@ use super::{
 };
 use crate::sys::{
     bindings,
+    sockaddr::SockAddr,
     wait::millis, //
 };
 

@@ -2,6 +2,11 @@
 
 //! Why an id closed.
 
+use crate::compat::{
+    ECONNABORTED,
+    ECONNREFUSED,
+    ECONNRESET, //
+};
 use kernel::{
     fmt,
     prelude::*, //

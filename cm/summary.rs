@@ -18,15 +18,13 @@ use kernel::{
 };
 
 use super::{
-    addr::{
-        IbAddr,
-        SockAddr, //
-    },
+    addr::IbAddr,
     id_ref::IdRef, //
 };
 use crate::{
     gid_cache::Gid,
     sys::{
+        sockaddr::SockAddr,
         text::Core,
         Name, //
     },

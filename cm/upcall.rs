@@ -40,6 +40,7 @@ use super::{
 };
 use crate::{
     ah_attr::AhAttr,
+    compat::ECONNREFUSED,
     sys::bindings::{
         self,
         rdma_cm_event_type_RDMA_CM_EVENT_ADDR_CHANGE as ADDR_CHANGE,

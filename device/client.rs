@@ -14,11 +14,14 @@ use super::{
     Device,
     DeviceRef, //
 };
-use crate::sys::{
-    bindings,
-    explain,
-    lock_class,
-    unload::Consumer, //
+use crate::{
+    compat::SpinLockIrq,
+    sys::{
+        bindings,
+        explain,
+        lock_class,
+        unload::Consumer, //
+    },
 };
 use core::any::TypeId;
 use events::Events;
@@ -34,7 +37,6 @@ use kernel::{
     prelude::*,
     sync::{
         Arc,
-        SpinLockIrq,
         UniqueArc, //
     },
     task::might_sleep,
@@ -47,28 +49,6 @@ use registry::{
 /// A consumer that is told of every RDMA device. C: `struct ib_client`.
 ///
 /// The callbacks may sleep, and calls for different devices may overlap.
-///
-/// # Examples
-///
-/// ```
-/// use kernel::{prelude::*, sync::Arc};
-/// use rdma_cm_rs::device::{Client, DeviceRef, Registration};
-///
-/// struct Greeter;
-///
-/// impl Client for Greeter {
-///     type Data = ();
-///     const NAME: &'static CStr = c"greeter";
-///
-///     fn add(&self, device: &DeviceRef) -> Result<Arc<()>> {
-///         pr_info!("hello, {}\n", device.name());
-///         Ok(Arc::new((), GFP_KERNEL)?)
-///     }
-/// }
-///
-/// let _registration = Registration::new(Greeter)?;
-/// # Ok::<(), Error>(())
-/// ```
 pub trait Client: Send + Sync + 'static {
     /// What the client keeps for each device.
     type Data: Send + Sync + 'static;

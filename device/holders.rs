@@ -3,10 +3,13 @@
 //! Counts the references to each device by the source line that took them.
 
 use super::Device;
-use crate::sys::{
-    list::copy_each,
-    source::SourceLine,
-    Name, //
+use crate::{
+    compat::global_irq_lock,
+    sys::{
+        list::copy_each,
+        source::SourceLine,
+        Name, //
+    },
 };
 use core::{
     panic::Location,
@@ -25,10 +28,7 @@ use kernel::{
         ListLinks, //
     },
     prelude::*,
-    sync::{
-        global_lock,
-        GlobalLockedBy, //
-    },
+    sync::GlobalLockedBy,
     time::{
         Delta,
         Instant,
@@ -59,7 +59,7 @@ unsafe impl Sync for Site {}
 impl_list_arc_safe! { impl ListArcSafe<0> for Site { untracked; } }
 impl_list_item! { impl ListItem<0> for Site { using ListLinks { self.links }; } }
 
-global_lock! {
+global_irq_lock! {
     // SAFETY: `Ledger::open` initialises it.
     unsafe(uninit) static SITES: SpinLockIrq<List<Site>> = List::new();
 }

@@ -11,6 +11,7 @@ use super::{
     PinnedGid, //
 };
 use crate::{
+    compat::ESTALE,
     device::Device,
     sys::{
         bindings,

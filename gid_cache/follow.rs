@@ -19,6 +19,7 @@ use super::{
     GidAttr,
 };
 use crate::{
+    compat::synchronize_rcu,
     device::Device,
     sys::{
         work::Job,
@@ -298,7 +299,7 @@ pub(super) fn remove_device(device: &Device) {
         }
     }
     drop(state);
-    rcu::synchronize_rcu();
+    synchronize_rcu();
 }
 
 /// Scans every port of `device`, even one that an earlier scan has caught up.

@@ -13,6 +13,10 @@ use super::{
     Key, //
 };
 use crate::{
+    compat::{
+        ENODATA,
+        ESTALE, //
+    },
     device::Device,
     sys::{
         bindings,

@@ -11,6 +11,7 @@ use super::{
     L2Fields, //
 };
 use crate::{
+    compat::global_irq_lock,
     device::DeviceRef,
     sys::{
         bindings,
@@ -32,10 +33,7 @@ use kernel::{
         ListLinks, //
     },
     prelude::*,
-    sync::{
-        global_lock,
-        rcu, //
-    },
+    sync::rcu,
     time::{
         Delta,
         Instant,
@@ -73,7 +71,7 @@ impl Record {
     }
 }
 
-global_lock! {
+global_irq_lock! {
     // SAFETY: `start` initialises it.
     unsafe(uninit) static PINS: SpinLockIrq<List<Record>> = List::new();
 }

@@ -10,11 +10,20 @@ use super::{
         Wishes, //
     },
     table::Table,
-    Basis, Family, Gid, GidAttr, GidType, Key, SelectError,
+    Basis,
+    Family,
+    Gid,
+    GidAttr,
+    GidType,
+    Key,
+    SelectError, //
 };
-use crate::sys::{
-    net::AddressState,
-    ring::Ring, //
+use crate::{
+    compat::rcu_barrier,
+    sys::{
+        net::AddressState,
+        ring::Ring, //
+    },
 };
 use core::net::Ipv4Addr;
 use kernel::{
@@ -163,7 +172,7 @@ mod table {
     fn a_counted_entry_outlives_its_table() -> Result {
         let key = Dice(1).key();
         let entry = insert(&Table::new(4)?, key, 3)?;
-        rcu::rcu_barrier();
+        rcu_barrier();
         assert_eq!((entry.gid(), entry.index()), (key.gid, 3));
         Ok(())
     }

@@ -3,20 +3,18 @@
 //! Knows which tasks run a consumer's code for us, so that those wait for no other callback.
 
 use super::bindings;
+use crate::compat::global_irq_lock;
 use core::{
     iter,
     ptr, //
 };
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{
-            Acquire,
-            Atomic,
-            Relaxed,
-            Release, //
-        },
-        global_lock,
+    sync::atomic::{
+        Acquire,
+        Atomic,
+        Relaxed,
+        Release, //
     },
     task::Task,
     types::Opaque,
@@ -32,7 +30,7 @@ struct Callers(bindings::hlist_head);
 // SAFETY: The list is only used under its lock, and a `Caller` is `Sync`.
 unsafe impl Send for Callers {}
 
-global_lock! {
+global_irq_lock! {
     // SAFETY: `init` initialises it before the first callback.
     unsafe(uninit) static CALLERS: SpinLockIrq<Callers> =
         Callers(bindings::hlist_head { first: ptr::null_mut() });

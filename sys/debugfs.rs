@@ -11,18 +11,15 @@ use core::{
     ptr, //
 };
 use kernel::{
-    device::{
-        Bound,
-        Device, //
-    },
     error::{
         from_result,
         to_result, //
     },
-    faux, fmt,
+    faux,
+    fmt,
     prelude::*,
     seq_file::SeqFile,
-    str::CString,
+    str::CString, //
 };
 
 /// A read-only file of any length.
@@ -69,44 +66,32 @@ impl Dir {
     pub(crate) fn create(name: &CStr) -> Result<Self> {
         let device = faux::Registration::new(name, None)?;
         // SAFETY: The name is a C string.
-        let dentry = unsafe { bindings::debugfs_create_dir(name.as_char_ptr(), ptr::null_mut()) };
+        let dentry = unsafe { bindings::debugfs_add_dir(name.as_char_ptr()) };
         Ok(Self { dentry, device })
     }
 
     pub(crate) fn add_listing<T: Listing>(&self, name: &CStr) {
-        // `Device` is a transparent wrapper.
-        let device: &Device<Bound> = self.device.as_ref().as_ref();
+        // This is a transparent wrapper of a `struct device`, or of a `struct faux_device`, which
+        // has only that.
+        let device = self.device.as_ref();
         let device = ptr::from_ref(device).cast_mut().cast();
         // SAFETY: By the type invariants. The device stays bound until the file is gone.
         unsafe {
-            bindings::debugfs_create_devm_seqfile(
-                device,
-                name.as_char_ptr(),
-                self.dentry,
-                Some(show::<T>),
-            )
+            bindings::debugfs_add_listing(device, name.as_char_ptr(), self.dentry, Some(show::<T>))
         };
     }
 
     pub(crate) fn add_switch<T: Switch>(&self, name: &CStr) {
+        let operations: &'static _ = &SwitchFile::<T>::OPERATIONS;
         // SAFETY: By the type invariants. The operations are static and use no data.
-        unsafe {
-            bindings::debugfs_create_file_short(
-                name.as_char_ptr(),
-                0o644,
-                self.dentry,
-                ptr::null_mut(),
-                ptr::null(),
-                &SwitchFile::<T>::OPERATIONS,
-            )
-        };
+        unsafe { bindings::debugfs_add_file(name.as_char_ptr(), 0o644, self.dentry, operations) };
     }
 }
 
 impl Drop for Dir {
     fn drop(&mut self) {
         // SAFETY: By the type invariants.
-        unsafe { bindings::debugfs_remove(self.dentry) };
+        unsafe { bindings::debugfs_remove_dir(self.dentry) };
     }
 }
 

@@ -3,6 +3,7 @@
 //! Counts the users of an object, so that its teardown can shut them out and wait for them.
 
 use super::read_once;
+use crate::compat::ESHUTDOWN;
 use core::mem;
 use kernel::{
     prelude::*,

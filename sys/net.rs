@@ -3,6 +3,18 @@
 //! Network devices and namespaces, as far as RDMA needs them. Any context, unless stated.
 //!
 //! C header: [`include/linux/netdevice.h`](srctree/include/linux/netdevice.h)
+//!
+//! # Examples
+//!
+//! ```
+//! use rdma_cm_rs::net::{Namespace, NetDevice};
+//!
+//! /// Returns the MAC address of a link in the caller's namespace, if the link is up.
+//! fn mac_of(name: &CStr) -> Result<Option<[u8; 6]>> {
+//!     let link = NetDevice::by_name(&Namespace::current(), name)?;
+//!     Ok(link.is_up().then(|| link.mac()))
+//! }
+//! ```
 
 use super::{
     bindings,
@@ -348,7 +360,8 @@ unsafe impl Sync for TrackedNetDevice {}
 
 impl TrackedNetDevice {
     pub(crate) fn new(dev: &NetDevice) -> Self {
-        let mut tracker = pin_init::zeroed();
+        // SAFETY: A tracker is a pointer, or empty.
+        let mut tracker = unsafe { core::mem::zeroed() };
         // SAFETY: By the invariants of `NetDevice`. The tracker is a handle that may move.
         unsafe { bindings::netdev_hold(dev.as_ptr(), &mut tracker) };
         Self {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A module parameter that is an IP address. `module!` offers only numbers.
+//! Module parameters that `module!` lacks: an IP address and, on some kernels, a flag.
 //!
 //! C header: [`include/linux/moduleparam.h`](srctree/include/linux/moduleparam.h)
 
@@ -12,7 +12,8 @@ use core::net::{
 use kernel::{
     module_param::KernelParam,
     prelude::*,
-    sync::SetOnce, //
+    sync::SetOnce,
+    types::Opaque, //
 };
 
 /// The value of an [`address_param!`](crate::address_param).
@@ -33,19 +34,56 @@ impl AddressParam {
     /// Returns the `struct kernel_param`, for a parameter that sysfs does not show.
     #[doc(hidden)]
     pub const fn describe(&'static self, name: &'static str) -> KernelParam {
-        KernelParam::new(bindings::kernel_param {
-            name: name.as_ptr(),
-            // Only sysfs needs the module.
-            mod_: core::ptr::null_mut(),
-            ops: &OPERATIONS.0,
-            perm: 0,
-            level: -1,
-            flags: 0,
-            __bindgen_anon_1: bindings::kernel_param__bindgen_ty_1 {
-                arg: core::ptr::from_ref(self).cast_mut().cast(),
-            },
-        })
+        let value = core::ptr::from_ref(self).cast_mut();
+        describe(name, &OPERATIONS.0, value.cast())
     }
+}
+
+/// The value of a [`flag_param!`](crate::flag_param).
+pub struct FlagParam(Opaque<bool>);
+
+// SAFETY: It is written only while its module loads, before any of the module's code runs.
+unsafe impl Sync for FlagParam {}
+
+impl FlagParam {
+    #[doc(hidden)]
+    #[allow(clippy::new_without_default)]
+    pub const fn new() -> Self {
+        Self(Opaque::new(false))
+    }
+
+    /// Tells whether the flag was set. Any context.
+    pub fn value(&self) -> bool {
+        // SAFETY: It is initialised, and no longer written.
+        unsafe { *self.0.get() }
+    }
+
+    /// Returns the `struct kernel_param`, for a parameter that sysfs does not show.
+    #[doc(hidden)]
+    pub const fn describe(&'static self, name: &'static str) -> KernelParam {
+        describe(
+            name,
+            &raw const bindings::param_ops_bool,
+            self.0.get().cast(),
+        )
+    }
+}
+
+const fn describe(
+    name: &'static str,
+    ops: *const bindings::kernel_param_ops,
+    arg: *mut c_void,
+) -> KernelParam {
+    KernelParam::new(bindings::kernel_param {
+        name: name.as_ptr(),
+        // Only sysfs needs the module.
+        mod_: core::ptr::null_mut(),
+        ops,
+        perm: 0,
+        level: -1,
+        flags: 0,
+        __bindgen_anon_1: bindings::kernel_param__bindgen_ty_1 { arg },
+    })
 }
 
 fn parse(text: &str) -> Option<IpAddr> {
@@ -101,18 +139,50 @@ static OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
 #[macro_export]
 macro_rules! address_param {
     ($static:ident = $name:literal, $description:literal $(,)?) => {
-        static $static: $crate::AddressParam = $crate::AddressParam::new();
+        $crate::__param!($static: AddressParam = $name, "address", $description);
+    };
+}
+
+/// Declares a module parameter that is off unless given, as a static [`FlagParam`].
+///
+/// It takes what a `bool` parameter of C's does: its bare name, `1`, `y`, `off` and so on.
+///
+/// [`FlagParam`]: crate::FlagParam
+///
+/// # Examples
+///
+/// ```
+/// rdma_cm_rs::flag_param!(VERBOSE = "verbose", "Log each connection");
+///
+/// if VERBOSE.value() {
+///     pr_info!("connected\n");
+/// }
+/// ```
+#[macro_export]
+macro_rules! flag_param {
+    ($static:ident = $name:literal, $description:literal $(,)?) => {
+        $crate::__param!($static: FlagParam = $name, "bool", $description);
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __param {
+    ($static:ident: $type:ident = $name:literal, $kind:literal, $description:literal) => {
+        static $static: $crate::$type = $crate::$type::new();
 
         const _: () = {
             #[link_section = "__param"]
             #[used(compiler)]
-            static PARAM: ::kernel::module_param::KernelParam =
-                $crate::AddressParam::describe(&$static, ::core::concat!($name, "\0"));
+            static __PARAM: ::kernel::module_param::KernelParam =
+                $crate::$type::describe(&$static, ::core::concat!($name, "\0"));
 
-            const TEXT: &[u8] = ::core::concat!(
+            const __TEXT: &[u8] = ::core::concat!(
                 "parmtype=",
                 $name,
-                ":address\0parm=",
+                ":",
+                $kind,
+                "\0parm=",
                 $name,
                 ":",
                 $description,
@@ -122,7 +192,7 @@ macro_rules! address_param {
 
             #[link_section = ".modinfo"]
             #[used(compiler)]
-            static INFO: [u8; TEXT.len()] = *TEXT.first_chunk().unwrap();
+            static __INFO: [u8; __TEXT.len()] = *__TEXT.first_chunk().unwrap();
         };
     };
 }

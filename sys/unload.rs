@@ -18,6 +18,7 @@ use super::{
     },
     handle::Close,
 };
+use crate::compat::ESHUTDOWN;
 use kernel::{
     error::to_result,
     list::{

@@ -42,7 +42,8 @@ pub(crate) const NEXT_REPORT: Msecs = 10_000;
 
 /// Converts a timeout, which must be positive and below 24 days.
 pub(crate) fn millis(timeout: Delta) -> Result<Msecs> {
-    match i32::try_from(timeout.as_millis_ceil()) {
+    let nanos = u64::try_from(timeout.as_nanos()).unwrap_or(0);
+    match i32::try_from(nanos.div_ceil(1_000_000)) {
         Ok(millis @ 1..) => Ok(millis.unsigned_abs()),
         _ => Err(EINVAL),
     }

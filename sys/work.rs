@@ -10,6 +10,7 @@
 //! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
 
 use super::bindings;
+use crate::compat::rcu_barrier;
 use core::ptr::{
     self,
     NonNull, //
@@ -22,7 +23,6 @@ use kernel::{
             Relaxed, //
         },
         global_lock,
-        rcu, //
     },
     time::{
         msecs_to_jiffies,
@@ -131,7 +131,7 @@ impl Drop for Queues {
             // SAFETY: `raw` is a workqueue by the invariants of `Lane`, and no consumer is left.
             unsafe { bindings::destroy_workqueue(lane.raw.as_ptr()) };
         }
-        rcu::rcu_barrier();
+        rcu_barrier();
     }
 }
 

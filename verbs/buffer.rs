@@ -38,7 +38,8 @@ pub trait SendBuffer: Send + 'static {
 /// A value that owns room for a message.
 ///
 /// The rules of [`SendBuffer`] apply. Where DMA is not coherent, the bytes must also share no
-/// cache line with other data, which holds for a whole allocation.
+/// cache line with other data, which holds for a whole allocation, but not for a vector with spare
+/// capacity.
 pub trait RecvBuffer: Send + 'static {
     /// Returns the room. Only the default [`Self::recv_segments`] calls this.
     fn bytes_mut(&mut self) -> &mut [u8];

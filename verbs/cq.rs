@@ -11,11 +11,15 @@ use super::{
     Limits, //
 };
 use crate::{
+    compat::{
+        synchronize_rcu,
+        SOFTIRQS_OVERLAP, //
+    },
     device::{
         Device,
         DeviceRef, //
     },
-    sys::bindings, //
+    sys::bindings,
 };
 use core::ptr;
 use kernel::{
@@ -26,9 +30,9 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
-        rcu, Arc,
+        Arc,
     },
-    ModuleMetadata, //
+    ModuleMetadata,
 };
 
 /// Entries beyond those asked for, for the markers of queue pairs that drain while they are full.
@@ -45,6 +49,9 @@ const SWEEP_BUDGET: u16 = 64;
 #[non_exhaustive]
 pub enum PollContext {
     /// In a softirq. Handlers must not sleep.
+    ///
+    /// On `PREEMPT_RT` they run as with [`Workqueue`](Self::Workqueue): there `irq_poll` can poll a
+    /// queue twice at once.
     Softirq,
     /// On a workqueue, on the CPU that took the interrupt. Handlers may sleep.
     Workqueue,
@@ -82,6 +89,10 @@ impl CqInit {
 
     /// Sets `poll_ctx`.
     pub fn poll_context(self, poll_context: PollContext) -> Self {
+        let poll_context = match poll_context {
+            PollContext::Softirq if SOFTIRQS_OVERLAP => PollContext::Workqueue,
+            other => other,
+        };
         Self {
             poll_context,
             ..self
@@ -260,7 +271,7 @@ impl Cq {
                     if !unsafe { bindings::ib_cq_queue_work(raw) } {
                         // Whoever made it pending may not have queued it yet, and a flush would
                         // miss it. Interrupts are off in between.
-                        rcu::synchronize_rcu();
+                        synchronize_rcu();
                     }
                     // SAFETY: A queue of this kind has initialised its work item.
                     unsafe { bindings::flush_work(work) };

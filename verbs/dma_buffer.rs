@@ -9,11 +9,12 @@ use super::{
     pages, //
 };
 use crate::{
+    compat::DMA_BIDIRECTIONAL,
     device::{
         Device,
         DeviceRef, //
     },
-    sys::bindings, //
+    sys::bindings,
 };
 use core::{
     ops::{
@@ -30,8 +31,6 @@ use kernel::{
     },
     prelude::*,
 };
-
-const BOTH: bindings::dma_data_direction = bindings::dma_data_direction::DMA_BIDIRECTIONAL;
 
 /// Bytes that stay mapped for one device, as with `ib_dma_map_single`.
 ///
@@ -63,7 +62,7 @@ enum Memory {
 }
 
 impl DmaBuffer {
-    /// Maps `bytes` without a copy.
+    /// Maps `bytes` without a copy. Where DMA is not coherent, they must have no spare capacity.
     ///
     /// Fails with `EINVAL` if there are none, with `ENODEV` once the device is gone, and with
     /// `ENOMEM` if they cannot be mapped.
@@ -99,7 +98,7 @@ impl DmaBuffer {
         }
         let device = device.try_get()?;
         // SAFETY: The device is valid, and the result keeps the bytes until it unmaps them.
-        let address = unsafe { mapping::map(device.as_ptr(), bytes, BOTH) }?;
+        let address = unsafe { mapping::map(device.as_ptr(), bytes, DMA_BIDIRECTIONAL) }?;
         // SAFETY: They were just mapped in both directions.
         unsafe { bindings::ib_dma_sync_for_cpu(device.as_ptr(), address, bytes.len()) };
         // INVARIANT: They were mapped, and given back to the CPU.
@@ -150,6 +149,6 @@ impl Drop for DmaBuffer {
     fn drop(&mut self) {
         let (device, len) = (self.device.as_ptr(), self.bytes.len());
         // SAFETY: By the type invariants this is a mapping of that length and direction.
-        unsafe { bindings::ib_dma_unmap_single(device, self.address, len, BOTH) };
+        unsafe { bindings::ib_dma_unmap_single(device, self.address, len, DMA_BIDIRECTIONAL) };
     }
 }

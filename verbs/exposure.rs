@@ -20,22 +20,25 @@ use super::{
     send_queue::Proof,
     *, //
 };
-use crate::sys::{
-    bindings,
-    handle::{
-        Close,
-        Handle, //
+use crate::{
+    compat::{
+        SpinLockIrq,
+        EOPNOTSUPP, //
     },
-    lock_class,
-    unload::Consumer, //
+    sys::{
+        bindings,
+        handle::{
+            Close,
+            Handle, //
+        },
+        lock_class,
+        unload::Consumer,
+    },
 };
 use core::mem;
 use kernel::{
     prelude::*,
-    sync::{
-        Arc,
-        SpinLockIrq, //
-    },
+    sync::Arc,
     task::might_sleep, //
 };
 
@@ -146,6 +149,7 @@ impl<H: ExposureHandler> MrPool<H> {
     /// `list` picks the memory, as in `|job| job.pages.list(0..len)`. The registration is a request
     /// on `qp`, so a send that follows it there can carry [`Exposure::remote`]. Should it fail, so
     /// does that send. On siw, memory that may be read is copied, with an atomic allocation.
+    /// The siw of Linux 7.2 also lets a peer read what it may only write.
     ///
     /// Fails with:
     ///

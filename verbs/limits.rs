@@ -5,6 +5,7 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::{
+    compat::limit,
     device::Device,
     sys::bindings, //
 };
@@ -80,23 +81,23 @@ impl Limits {
         // SAFETY: As above.
         let vectors = unsafe { (*device.as_ptr()).num_comp_vectors };
         Self {
-            max_qp: attrs.max_qp,
-            max_qp_wr: attrs.max_qp_wr,
-            max_send_sge: attrs.max_send_sge,
-            max_recv_sge: attrs.max_recv_sge,
-            max_cq: attrs.max_cq,
-            max_cqe: attrs.max_cqe,
-            max_initiator_depth: attrs.max_qp_init_rd_atom,
-            max_responder_resources: attrs.max_qp_rd_atom,
-            completion_vectors: vectors.try_into().unwrap_or(0),
-            max_read_sge: attrs.max_sge_rd,
-            max_mr: attrs.max_mr,
+            max_qp: limit(attrs.max_qp),
+            max_qp_wr: limit(attrs.max_qp_wr),
+            max_send_sge: limit(attrs.max_send_sge),
+            max_recv_sge: limit(attrs.max_recv_sge),
+            max_cq: limit(attrs.max_cq),
+            max_cqe: limit(attrs.max_cqe),
+            max_initiator_depth: limit(attrs.max_qp_init_rd_atom),
+            max_responder_resources: limit(attrs.max_qp_rd_atom),
+            completion_vectors: limit(vectors),
+            max_read_sge: limit(attrs.max_sge_rd),
+            max_mr: limit(attrs.max_mr),
             max_mr_size: attrs.max_mr_size,
             max_mr_pages: attrs.max_fast_reg_page_list_len,
             mr_page_sizes: attrs.page_size_cap,
-            max_srq: attrs.max_srq,
-            max_srq_wr: attrs.max_srq_wr,
-            max_srq_sge: attrs.max_srq_sge,
+            max_srq: limit(attrs.max_srq),
+            max_srq_wr: limit(attrs.max_srq_wr),
+            max_srq_sge: limit(attrs.max_srq_sge),
             device_flags: attrs.device_cap_flags,
             kernel_flags: attrs.kernel_cap_flags,
         }

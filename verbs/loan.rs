@@ -12,7 +12,10 @@ use super::{
     },
     Status,
 };
-use crate::sys::handle::Close;
+use crate::{
+    compat::ESHUTDOWN,
+    sys::handle::Close, //
+};
 use kernel::{
     prelude::*,
     sync::{

@@ -5,11 +5,9 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::{
+    compat::Direction,
     device::Device,
-    sys::bindings::{
-        self,
-        dma_data_direction as Direction, //
-    },
+    sys::bindings, //
 };
 use core::{
     mem::MaybeUninit,

@@ -27,13 +27,18 @@ use super::{
     },
     *, //
 };
-use crate::sys::{
-    bindings::{
-        self,
-        dma_data_direction as Direction, //
+use crate::{
+    compat::{
+        Direction,
+        DMA_TO_DEVICE,
+        EDEADLK,
+        ESHUTDOWN, //
     },
-    handle::Close,
-    wait::millis,
+    sys::{
+        bindings,
+        handle::Close,
+        wait::millis, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -165,7 +170,7 @@ impl<H: Handler> Qp<H> {
             Err(error) => return PostError::of(error, buffer),
         };
         // SAFETY: They drop here, and what is kept of them when the queue is emptied.
-        let mut mappings = unsafe { open.mappings(Direction::DMA_TO_DEVICE) };
+        let mut mappings = unsafe { open.mappings(DMA_TO_DEVICE) };
         // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop here, and
         // otherwise a slot keeps it untouched until what is kept of them has dropped.
         let mut segments =

@@ -14,9 +14,14 @@ use super::{
     Pd,
     RemoteBuffer, //
 };
-use crate::sys::bindings::{
-    self,
-    dma_data_direction as Direction, //
+use crate::{
+    compat::{
+        Direction,
+        DMA_BIDIRECTIONAL,
+        DMA_FROM_DEVICE,
+        DMA_TO_DEVICE, //
+    },
+    sys::bindings,
 };
 use core::ptr;
 use kernel::{
@@ -48,9 +53,9 @@ impl Access {
             | bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE;
 
         let (flags, direction) = match self {
-            Self::Read => (READ, Direction::DMA_TO_DEVICE),
-            Self::Write => (WRITE, Direction::DMA_FROM_DEVICE),
-            Self::ReadWrite => (READ | WRITE, Direction::DMA_BIDIRECTIONAL),
+            Self::Read => (READ, DMA_TO_DEVICE),
+            Self::Write => (WRITE, DMA_FROM_DEVICE),
+            Self::ReadWrite => (READ | WRITE, DMA_BIDIRECTIONAL),
         };
         (flags as c_int, direction)
     }

@@ -7,11 +7,12 @@ use super::{
     stand_in::Spares, //
 };
 use crate::{
+    compat::EOPNOTSUPP,
     device::{
         Device,
         DeviceRef, //
     },
-    sys::bindings, //
+    sys::bindings,
 };
 use kernel::{
     error::from_err_ptr,

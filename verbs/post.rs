@@ -14,9 +14,15 @@ use super::{
     QpType,
     RemoteBuffer, //
 };
-use crate::sys::{
-    bindings,
-    read_once, //
+use crate::{
+    compat::{
+        EOPNOTSUPP,
+        ESHUTDOWN, //
+    },
+    sys::{
+        bindings,
+        read_once, //
+    },
 };
 use core::ptr;
 use kernel::{

@@ -14,6 +14,7 @@ use super::{
     *, //
 };
 use crate::{
+    compat::EOPNOTSUPP,
     device::DeviceRef,
     gid_cache::Gid,
     sys::{

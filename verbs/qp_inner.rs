@@ -20,10 +20,11 @@ use super::{
     Status, //
 };
 use crate::{
+    compat::ESHUTDOWN,
     device::Device,
     sys::{
         bindings,
-        callback, //
+        callback,
         gate::{
             Gate,
             GateGuard, //
@@ -31,8 +32,8 @@ use crate::{
         read_once,
         unload::UnloadHook,
         wait::Bell,
-        work::Seat,
-    },
+        work::Seat, //
+    }, //
 };
 use core::{
     any::Any,

@@ -13,20 +13,19 @@ use super::{
     RecvSegments, //
 };
 use crate::{
+    compat::{
+        SpinLockIrq,
+        DMA_FROM_DEVICE,
+        ENOBUFS, //
+    },
     device::Device,
     sys::{
-        bindings::{
-            self,
-            dma_data_direction as Direction, //
-        },
-        lock_class,
+        bindings,
+        lock_class, //
     },
 };
 use core::mem;
-use kernel::{
-    prelude::*,
-    sync::SpinLockIrq, //
-};
+use kernel::prelude::*;
 
 struct Receive<B> {
     buffer: B,
@@ -66,7 +65,7 @@ impl<B: RecvBuffer> RecvQueue<B> {
         post: impl FnOnce(u32, &[bindings::ib_sge]) -> Result,
     ) -> Result<(), PostError<B>> {
         // SAFETY: The caller keeps the device.
-        let mut mappings = unsafe { Mappings::new(device, lkey, Direction::DMA_FROM_DEVICE) };
+        let mut mappings = unsafe { Mappings::new(device, lkey, DMA_FROM_DEVICE) };
         let owner = Whereabouts::of(&buffer);
         // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop here, and
         // otherwise a slot keeps it untouched until what is kept of them has dropped.

@@ -15,25 +15,32 @@ use super::{
     stand_in::Spares,
     Pd, //
 };
-use crate::sys::{
-    bindings,
-    callback::{
-        self,
-        Source, //
+use crate::{
+    compat::{
+        new_spinlock_irq,
+        SpinLockIrq,
+        ESHUTDOWN, //
     },
-    explain,
-    handle::{
-        Close,
-        Counted,
-        Handle, //
-    },
-    unload::{
-        Consumer,
-        UnloadHook, //
-    },
-    work::{
-        Purpose,
-        Seat, //
+    sys::{
+        bindings,
+        callback::{
+            self,
+            Source, //
+        },
+        explain,
+        handle::{
+            Close,
+            Counted,
+            Handle, //
+        },
+        unload::{
+            Consumer,
+            UnloadHook, //
+        },
+        work::{
+            Purpose,
+            Seat, //
+        },
     },
 };
 use core::mem;
@@ -46,11 +53,9 @@ use kernel::{
             Relaxed, //
         },
         new_mutex,
-        new_spinlock_irq,
         Arc,
         ArcBorrow,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     },
     workqueue::{
         impl_has_work,

@@ -11,11 +11,12 @@ use super::{
     RemoteBuffer, //
 };
 use crate::{
-    device::Device,
-    sys::bindings::{
-        self,
-        dma_data_direction as Direction, //
+    compat::{
+        Direction,
+        EOPNOTSUPP, //
     },
+    device::Device,
+    sys::bindings,
 };
 use core::ptr;
 use kernel::{
@@ -93,7 +94,7 @@ impl Transfers {
         if !device.is_iwarp() {
             sges = sges.min(limits.max_read_sge);
         }
-        let each = self.pages.div_ceil(sges).max(cost(contexts));
+        let each = self.pages.div_ceil(sges.max(1)).max(cost(contexts));
         let requests = each.checked_mul(self.count);
         let requests = requests
             .filter(|&all| all < limits.max_qp_wr)

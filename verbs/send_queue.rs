@@ -13,10 +13,16 @@ use super::{
     Completion,
     Status, //
 };
-use crate::sys::{
-    lock_class,
-    read_once,
-    wait::wait_until, //
+use crate::{
+    compat::{
+        SpinLockIrq,
+        ENOBUFS, //
+    },
+    sys::{
+        lock_class,
+        read_once,
+        wait::wait_until, //
+    },
 };
 use kernel::{
     prelude::*,
@@ -27,10 +33,9 @@ use kernel::{
             Relaxed, //
         },
         CondVar,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     },
-    time::Msecs, //
+    time::Msecs,
 };
 
 /// What a send queue can still take.

@@ -15,13 +15,16 @@ use super::{
     PostError,
     RecvBuffer, //
 };
-use crate::sys::{
-    bindings,
-    handle::{
-        Close,
-        Handle, //
+use crate::{
+    compat::EOPNOTSUPP,
+    sys::{
+        bindings,
+        handle::{
+            Close,
+            Handle, //
+        },
+        unload::Consumer,
     },
-    unload::Consumer, //
 };
 use core::{
     any::Any,

@@ -18,6 +18,11 @@ use super::{
     SrqEvent, //
 };
 use crate::{
+    compat::{
+        new_spinlock_irq,
+        SpinLockIrq,
+        ESHUTDOWN, //
+    },
     device::Device,
     sys::{
         bindings,
@@ -66,16 +71,16 @@ use kernel::{
     },
     sync::{
         atomic::{
+            Acquire,
             Atomic,
             Full,
-            Relaxed, //
+            Relaxed,
+            Release, //
         },
         new_mutex,
-        new_spinlock_irq,
         Arc,
         ArcBorrow,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     },
     workqueue::{
         impl_has_work,
@@ -319,13 +324,13 @@ impl SrqInner {
         // SAFETY: By the type invariants the domain and the context outlive the queue.
         let raw = from_err_ptr(unsafe { bindings::ib_create_srq(pd.as_ptr(), &mut attr) })?;
         // INVARIANT: It was made from `parts`.
-        this.raw.store(raw, Relaxed);
+        this.raw.store(raw, Release);
         Ok(handle)
     }
 
     /// Returns the `ib_srq`, which a [`Membership`] keeps.
     pub(super) fn as_ptr(&self) -> *mut bindings::ib_srq {
-        self.raw.load(Relaxed)
+        self.raw.load(Acquire)
     }
 
     /// Returns whether it is in `pd`, and its `RecvQueue` is of the type `queue`.
@@ -388,7 +393,7 @@ impl SrqInner {
         let Some(parts) = unsafe { &mut *self.parts.get() }.take() else {
             return;
         };
-        let raw = self.raw.xchg(ptr::null_mut(), Relaxed);
+        let raw = self.raw.xchg(ptr::null_mut(), Acquire);
         // SAFETY: By the type invariants `raw` was a valid queue, which is now ours alone.
         let destroy = || unsafe { bindings::ib_destroy_srq_user(raw, ptr::null_mut()) };
         if let Err(error) = to_result(if raw.is_null() { 0 } else { destroy() }) {

@@ -13,17 +13,19 @@ use super::{
     sg_list::RawList,
     Pages, //
 };
-use crate::sys::bindings;
+use crate::{
+    compat::{
+        new_spinlock_irq,
+        SpinLockIrq, //
+    },
+    sys::bindings,
+};
 use core::mem;
 use kernel::{
     alloc::flags::__GFP_NOWARN,
     page::PAGE_SIZE,
     prelude::*,
-    sync::{
-        new_spinlock_irq,
-        Arc,
-        SpinLockIrq, //
-    }, //
+    sync::Arc, //
 };
 
 /// The pages of one protection domain that stand in for nothing now.

@@ -17,16 +17,19 @@ use super::{
     },
     Cq, //
 };
-use crate::sys::{
-    bindings,
-    callback::{
-        self,
-        Source, //
-    },
-    explain,
-    handle::{
-        Close,
-        Counted, //
+use crate::{
+    compat::EDEADLK,
+    sys::{
+        bindings,
+        callback::{
+            self,
+            Source, //
+        },
+        explain,
+        handle::{
+            Close,
+            Counted, //
+        },
     },
 };
 use core::{

@@ -24,13 +24,17 @@ use super::{
     sg_list::RawList,
     *, //
 };
-use crate::sys::{
-    bindings::{
-        self,
-        dma_data_direction as Direction, //
+use crate::{
+    compat::{
+        DMA_FROM_DEVICE,
+        DMA_TO_DEVICE,
+        EOPNOTSUPP, //
     },
-    handle::Close,
-    read_once, //
+    sys::{
+        bindings,
+        handle::Close,
+        read_once, //
+    },
 };
 use core::ptr;
 use kernel::{
@@ -177,7 +181,7 @@ impl<H: Handler> Qp<H> {
             return PostError::of(EOPNOTSUPP, buffer);
         }
         // SAFETY: They drop here, and what is kept of them when the queue is emptied.
-        let mut mappings = unsafe { open.mappings(Direction::DMA_FROM_DEVICE) };
+        let mut mappings = unsafe { open.mappings(DMA_FROM_DEVICE) };
         // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop here, and
         // otherwise a slot keeps it untouched until what is kept of them has dropped.
         let mut room = unsafe { RecvSegments::new(&mut mappings, owner, most) };
@@ -254,7 +258,7 @@ impl<H: Handler> Qp<H> {
         let sends = &queues.sends;
         let owner = Whereabouts::of(&buffer);
         // SAFETY: They drop here, and what is kept of them when the queue is emptied.
-        let mut mappings = unsafe { open.mappings(Direction::DMA_TO_DEVICE) };
+        let mut mappings = unsafe { open.mappings(DMA_TO_DEVICE) };
         let listed = (|| {
             // SAFETY: Only `buffer` is lent to the segments. After a failure the mappings drop in
             // this call, and otherwise a slot keeps it untouched until what is kept has dropped.
@@ -277,8 +281,8 @@ impl<H: Handler> Qp<H> {
         let mut taken = None;
         let prepared = sends.take_transfer().and_then(|transfer| {
             let way = match kind {
-                Kind::Read => Direction::DMA_FROM_DEVICE,
-                Kind::Write | Kind::Send => Direction::DMA_TO_DEVICE,
+                Kind::Read => DMA_FROM_DEVICE,
+                Kind::Write | Kind::Send => DMA_TO_DEVICE,
             };
             let transfer = taken.insert(transfer);
             // SAFETY: An idle transfer is clear, and stays in its box. It is released before the

@@ -51,7 +51,7 @@ fn equip(device: &Device, create: impl FnOnce(&QpInit<'_>, Arc<End>) -> Result<Q
     let cq = Cq::new::<Consumer>(device, CqInit::new(2))?;
     ENDS.add(1, Relaxed);
     let qp = create(&QpInit::new(&pd, &cq), Arc::new(End, GFP_KERNEL)?)?;
-    Ok(qp.post_recv(KVec::zeroed(64, GFP_KERNEL)?)?)
+    Ok(qp.post_recv(KVec::from_elem(0, 64, GFP_KERNEL)?)?)
 }
 
 struct Acceptor;

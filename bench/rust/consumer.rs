@@ -28,11 +28,14 @@ use kernel::{
         Mutex, //
     },
 };
-use rdma_cm_rs::device::{
-    Client,
-    Device,
-    DeviceRef,
-    Registration, //
+use rdma_cm_rs::{
+    compat::EOPNOTSUPP,
+    device::{
+        Client,
+        Device,
+        DeviceRef,
+        Registration, //
+    },
 };
 
 module! {

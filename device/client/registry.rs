@@ -5,6 +5,7 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use crate::{
+    compat::EDEADLK,
     device::{
         Device,
         DeviceEvent, //

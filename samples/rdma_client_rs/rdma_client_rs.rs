@@ -22,6 +22,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
+    compat::value_of,
     verbs::*, //
 };
 
@@ -101,8 +102,8 @@ struct Greeter {
 
 impl kernel::Module for Greeter {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        let ip = Ipv4Addr::from(module_parameters::address.value());
-        let port = module_parameters::port.value();
+        let ip = Ipv4Addr::from(value_of(&module_parameters::address));
+        let port = value_of(&module_parameters::port);
         if ip.is_unspecified() {
             pr_err!("give the server as address=0x...\n");
             return Err(EINVAL);

@@ -21,6 +21,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
+    compat::value_of,
     verbs::*, //
 };
 
@@ -53,7 +54,7 @@ static SEATS_TAKEN: Atomic<u32> = Atomic::new(0);
 impl Seat {
     fn take() -> Option<Self> {
         let (taken, seat) = (SEATS_TAKEN.fetch_add(1, Relaxed), Self);
-        (taken < module_parameters::max_connections.value()).then_some(seat)
+        (taken < value_of(&module_parameters::max_connections)).then_some(seat)
     }
 }
 
@@ -113,7 +114,7 @@ impl Acceptor {
             .recv_depth(BUFFERS);
         let qp = request.create_qp(&init, Arc::new(echo, GFP_KERNEL)?)?;
         for _ in 0..BUFFERS {
-            qp.post_recv(KVec::zeroed(BUFFER_SIZE, GFP_KERNEL)?)?;
+            qp.post_recv(KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?)?;
         }
 
         // The connection now lasts until the peer, the device or this module goes away.
@@ -135,7 +136,7 @@ fn listen(address: IpAddr) -> Result<Listener> {
     let endpoint = Endpoint::new::<EchoServer>(QpType::Rc)?;
     endpoint.set_af_only(true)?;
     endpoint
-        .bind((address, module_parameters::port.value()).into())?
+        .bind((address, value_of(&module_parameters::port)).into())?
         .listen(BACKLOG, Acceptor)
 }
 

@@ -17,8 +17,9 @@ use rdma_cm_rs::{
         NETWORK_HEADER_LEN, //
     },
     cm::*,
+    compat::value_of,
     device::*,
-    verbs::*, //
+    verbs::*,
 };
 
 module! {
@@ -96,7 +97,7 @@ impl Ports {
         let attr = QpAttr::new(QpState::Init).port(port);
         qp.modify(&attr.pkey_index(0).qkey(QKEY))?;
         for _ in 0..BUFFERS {
-            qp.post_recv(KVec::zeroed(BUFFER_SIZE, GFP_KERNEL)?)?;
+            qp.post_recv(KVec::from_elem(0, BUFFER_SIZE, GFP_KERNEL)?)?;
         }
         qp.modify(&QpAttr::new(QpState::Rtr))?;
         qp.modify(&QpAttr::new(QpState::Rts).sq_psn(0))?;
@@ -157,7 +158,7 @@ impl kernel::Module for EchoServer {
         // Takes IPv4 too.
         endpoint.set_af_only(false)?;
         let bound =
-            endpoint.bind((Ipv6Addr::UNSPECIFIED, module_parameters::port.value()).into())?;
+            endpoint.bind((Ipv6Addr::UNSPECIFIED, value_of(&module_parameters::port)).into())?;
         Ok(Self {
             _listener: bound.listen(BACKLOG, Directory(ports.devices()))?,
             _ports: ports,

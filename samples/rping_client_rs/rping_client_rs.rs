@@ -29,7 +29,11 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
-    verbs::*, //
+    compat::{
+        value_of,
+        EBADMSG, //
+    },
+    verbs::*,
 };
 
 module! {
@@ -144,7 +148,7 @@ impl Pinger {
         let mut route = route.map_err(|error| explain(error.into()))?;
 
         let device = route.device()?;
-        let message = || DmaBuffer::new(&device, KVec::zeroed(MESSAGE_LEN, GFP_KERNEL)?);
+        let message = || DmaBuffer::new(&device, KVec::from_elem(0, MESSAGE_LEN, GFP_KERNEL)?);
         let news = News {
             sent: Some(message()?),
             ..News::default()
@@ -209,20 +213,20 @@ impl kernel::Module for PingClient {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         use module_parameters::*;
 
-        let (Some(address), 23..=65_535) = (ADDRESS.value(), size.value()) else {
+        let (Some(address), 23..=65_535) = (ADDRESS.value(), value_of(&size)) else {
             pr_err!("give the server as address=IP, and a size from 23 to 65535\n");
             return Err(EINVAL);
         };
-        let pinger = Pinger::connect((address, port.value()).into(), size.value())?;
-        for number in 0..count.value() {
+        let pinger = Pinger::connect((address, value_of(&port)).into(), value_of(&size))?;
+        for number in 0..value_of(&count) {
             pinger
-                .round(number, size.value())
+                .round(number, value_of(&size))
                 .inspect_err(|&error| match error {
                     EBADMSG => pr_err!("round {number}: the server wrote other bytes back\n"),
                     _ => pr_err!("round {number}: {error:?}\n"),
                 })?;
         }
-        pr_info!("{} rounds of {} bytes\n", count.value(), size.value());
+        pr_info!("{} rounds of {} bytes\n", value_of(&count), value_of(&size));
         Ok(Self)
     }
 }

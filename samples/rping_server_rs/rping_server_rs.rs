@@ -22,6 +22,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
+    compat::value_of,
     verbs::*, //
 };
 
@@ -156,7 +157,7 @@ struct Acceptor;
 impl Acceptor {
     fn answer(mut request: ConnectRequest) -> Result {
         let device = request.device()?;
-        let message = || DmaBuffer::new(&device, KVec::zeroed(MESSAGE_LEN, GFP_KERNEL)?);
+        let message = || DmaBuffer::new(&device, KVec::from_elem(0, MESSAGE_LEN, GFP_KERNEL)?);
         let round = Some(Round {
             string: Pages::zeroed(MAX_SIZE, GFP_KERNEL)?,
             len: None,
@@ -195,7 +196,7 @@ fn listen(address: IpAddr) -> Result<Listener> {
     let endpoint = Endpoint::new::<PingServer>(QpType::Rc)?;
     endpoint.set_af_only(true)?;
     endpoint
-        .bind((address, module_parameters::port.value()).into())?
+        .bind((address, value_of(&module_parameters::port)).into())?
         .listen(BACKLOG, Acceptor)
 }
 

@@ -17,7 +17,7 @@ use rdma_cm_rs::{
 pub fn misuse(device: &Device) -> Result {
     let guard = rcu::read_lock();
     let entry = gid_cache::get(device, 1, 0, &guard)?;
-    workqueue::system_dfl().try_spawn(GFP_ATOMIC, move || {
+    workqueue::system_long().try_spawn(GFP_ATOMIC, move || {
         let _ = entry.gid();
     })?;
     Ok(())

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 
-#include <rdma/ib_addr.h>
 #include <rdma/ib_verbs.h>
 
 bool rdma_rs_helper_is_kverbs_provider(const struct ib_device *device)
@@ -11,11 +10,6 @@ bool rdma_rs_helper_is_kverbs_provider(const struct ib_device *device)
 enum rdma_ah_attr_type rdma_rs_helper_rdma_ah_find_type(struct ib_device *device, u32 port)
 {
 	return rdma_ah_find_type(device, port);
-}
-
-void rdma_rs_helper_rdma_gid2ip(struct sockaddr_storage *out, const union ib_gid *gid)
-{
-	rdma_gid2ip((struct sockaddr *)out, gid);
 }
 
 void rdma_rs_helper_rdma_destroy_ah(struct ib_ah *ah, u32 flags)

@@ -35,6 +35,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
+    compat::ENOTCONN,
     verbs::*, //
 };
 

@@ -5,7 +5,8 @@
 use crate::{
     capsule::Capsule,
     module_parameters,
-    Target, //
+    Target,
+    USE_SRQ, //
 };
 use kernel::{
     prelude::*,
@@ -16,6 +17,7 @@ use kernel::{
     }, //
 };
 use rdma_cm_rs::{
+    compat::value_of,
     device::DeviceRef,
     verbs::*, //
 };
@@ -44,8 +46,8 @@ struct Adapter {
 
 impl Adapter {
     fn new(device: &DeviceRef) -> Result<Self> {
-        let shares = module_parameters::use_srq.value() && Limits::of(device).max_srq > 0;
-        if module_parameters::use_srq.value() && !shares {
+        let shares = USE_SRQ.value() && Limits::of(device).max_srq > 0;
+        if USE_SRQ.value() && !shares {
             pr_info!("{} has no shared receive queues\n", device.name());
         }
         Ok(Self {
@@ -68,7 +70,7 @@ impl Adapter {
         // Its completions share a queue with those of the sends.
         let limits = Limits::of(&self.device);
         let depth = limits.max_srq_wr.min(limits.max_cqe / 2);
-        let depth = depth.min(module_parameters::srq_size.value());
+        let depth = depth.min(value_of(&module_parameters::srq_size));
         let cq = self.cqs.get(entries.saturating_add(depth), None)?;
         let known = self.srqs.iter().find(|it| it.0 == cq.vector());
         let mut srq = known.map(|it| it.1.clone());

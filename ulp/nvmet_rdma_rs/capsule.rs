@@ -57,7 +57,7 @@ impl Capsule {
             let len = PAGE_SIZE.min(data_size - start);
             data.push_within_capacity(DmaBuffer::in_page(device, len, GFP_KERNEL)?)?;
         }
-        let sqe = DmaBuffer::new(device, KVec::zeroed(SQE_LEN, GFP_KERNEL)?)?;
+        let sqe = DmaBuffer::new(device, KVec::from_elem(0, SQE_LEN, GFP_KERNEL)?)?;
         Ok(Self(KBox::new(
             Parts {
                 sqe,

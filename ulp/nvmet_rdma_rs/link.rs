@@ -29,16 +29,21 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
-        new_spinlock_irq,
         Arc,
-        SetOnce,
-        SpinLockIrq, //
+        SetOnce, //
     }, //
 };
 use rdma_cm_rs::{
     cm::Id,
+    compat::{
+        new_spinlock_irq,
+        value_of,
+        SpinLockIrq,
+        ENOBUFS,
+        ESHUTDOWN, //
+    },
     device::DeviceRef,
-    verbs::*, //
+    verbs::*,
 };
 
 pub(crate) const CQE_LEN: usize = 16;
@@ -173,7 +178,7 @@ impl Link {
             staging: Staging::default(),
             to_host: None,
             invalidate: None,
-            response: DmaBuffer::new(&self.device, KVec::zeroed(CQE_LEN, GFP_KERNEL)?)?,
+            response: DmaBuffer::new(&self.device, KVec::from_elem(0, CQE_LEN, GFP_KERNEL)?)?,
         })
     }
 
@@ -310,7 +315,7 @@ impl Transport for Link {
     const MDTS: u8 = capsule::MDTS;
 
     fn check_parameters() -> Result {
-        if crate::module_parameters::srq_size.value() < 256 {
+        if value_of(&crate::module_parameters::srq_size) < 256 {
             pr_err!("srq_size must be at least 256\n");
             return Err(EINVAL);
         }

@@ -32,15 +32,13 @@ module! {
     description: "NVMe over RDMA target in Rust",
     license: "GPL",
     params: {
-        use_srq: bool {
-            default: false,
-            description: "Receive through shared receive queues",
-        },
         srq_size: u32 {
             default: 1024,
             description: "Depth of each shared receive queue, at least 256",
         },
     },
 }
+
+rdma_cm_rs::flag_param!(USE_SRQ = "use_srq", "Receive through shared receive queues");
 
 type Target = nvmet::Registration<link::Link>;

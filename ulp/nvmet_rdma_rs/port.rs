@@ -24,6 +24,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
+    compat::EADDRNOTAVAIL,
     verbs::QpType, //
 };
 

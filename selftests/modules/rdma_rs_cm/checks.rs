@@ -21,6 +21,12 @@ use rdma_cm_rs::{
         MulticastMode,
         NodeType, //
     },
+    compat::{
+        EADDRINUSE,
+        EADDRNOTAVAIL,
+        EBADE,
+        ECONNABORTED, //
+    },
     verbs::{
         QpState,
         QpType, //

@@ -23,6 +23,7 @@ use rdma_cm_rs::{
         MulticastMode,
         RouteResolved, //
     },
+    compat::EISCONN,
     verbs::{
         Qp,
         QpState,

@@ -23,6 +23,12 @@ use rdma_cm_rs::{
         ConnParams,
         Id, //
     },
+    compat::{
+        EBADE,
+        EISCONN,
+        ENOMSG,
+        ENOTCONN, //
+    },
     verbs::{
         Completion,
         Handler,

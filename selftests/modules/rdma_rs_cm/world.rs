@@ -8,7 +8,8 @@ use core::{
 };
 
 use kernel::{
-    fmt, new_mutex,
+    fmt,
+    new_mutex,
     prelude::*,
     str::CString,
     sync::{
@@ -19,7 +20,7 @@ use kernel::{
         Arc,
         Mutex, //
     },
-    time::Delta,
+    time::Delta, //
 };
 use rdma_cm_rs::{
     cm::{
@@ -36,6 +37,7 @@ use rdma_cm_rs::{
         Listener,
         RejectReason, //
     },
+    compat::EBADE,
     gid_cache::Gid,
     net::Namespace,
     verbs::{

@@ -38,6 +38,7 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
+    compat::ECONNREFUSED,
     gid_cache::Subscription,
     verbs::QpType, //
 };

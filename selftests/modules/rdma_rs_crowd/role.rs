@@ -180,7 +180,7 @@ impl Site {
             Kind::Client => boxed(Cue::None, Registration::new(actor)?),
             Kind::Qp => {
                 let qp = self.1.datagram_qp(actor)?;
-                qp.post_recv(KVec::zeroed(64, GFP_KERNEL)?)?;
+                qp.post_recv(KVec::from_elem(0, 64, GFP_KERNEL)?)?;
                 boxed(Cue::Qp(qp.clone()), qp)
             }
         }

@@ -57,13 +57,15 @@ static struct handle *parse_handle(const char *word, bool in_use)
 
 static int do_ask(struct command *c)
 {
+	/* On PREEMPT_RT it leaves interrupts on, as a consumer's lock would. */
+	static DEFINE_SPINLOCK(lock);
 	struct answer a;
 
 	if (c->q.irqs_off)
-		local_irq_disable();
+		spin_lock_irq(&lock);
 	ask(c->api, &c->q, &a);
 	if (c->q.irqs_off)
-		local_irq_enable();
+		spin_unlock_irq(&lock);
 	print_answer(c->out, c->api, &c->q, &a);
 	return 0;
 }

@@ -156,9 +156,11 @@ static int read_in_task(void *data)
 static enum hrtimer_restart read_in_timer(struct hrtimer *timer)
 {
 	struct reader *r = container_of(timer, struct reader, timer);
+	/* PREEMPT_RT expires both timers in its softirq thread. */
+	bool hard = r == &readers[HARDIRQ] && !IS_ENABLED(CONFIG_PREEMPT_RT);
 	unsigned int i;
 
-	if (r == &readers[HARDIRQ] ? !in_hardirq() : !in_serving_softirq())
+	if (hard ? !in_hardirq() : !in_serving_softirq())
 		fault("a reader runs in the wrong context");
 	for (i = 0; i < 4; i++)
 		read_once(r);

@@ -91,8 +91,8 @@ pub(crate) fn reply(ip: IpAddr) -> Result {
     let (Kept { rig, attr, .. }, latest) = (Kept::new(ip)?, Latest::new()?);
     let qp = Qp::new(QpType::Ud, &rig.init(), latest.clone())?;
     start_datagrams(&qp)?;
-    qp.post_recv(KVec::zeroed(NETWORK_HEADER_LEN + 8, GFP_KERNEL)?)?;
-    let request = SendRequest::new(KVec::zeroed(8, GFP_KERNEL)?);
+    qp.post_recv(KVec::from_elem(0, NETWORK_HEADER_LEN + 8, GFP_KERNEL)?)?;
+    let request = SendRequest::new(KVec::from_elem(0, 8, GFP_KERNEL)?);
     qp.post_send(request.to(&Ah::new(&rig.pd, &attr)?, qp.num(), QKEY))?;
 
     let (buffer, completion) = soon(|| latest.received.lock().take())?;

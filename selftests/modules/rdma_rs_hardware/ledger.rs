@@ -270,12 +270,15 @@ impl End {
     }
 
     pub(crate) fn recv(&self, count: u32) -> Result {
-        (0..count).try_for_each(|_| self.books.recv(&self.qp, KVec::zeroed(LEN, GFP_KERNEL)?))
+        (0..count).try_for_each(|_| {
+            self.books
+                .recv(&self.qp, KVec::from_elem(0, LEN, GFP_KERNEL)?)
+        })
     }
 
     pub(crate) fn send(&self, count: u32, immediate: bool) -> Result {
         (0..count).try_for_each(|_| {
-            let bytes = KVec::zeroed(LEN, GFP_KERNEL)?;
+            let bytes = KVec::from_elem(0, LEN, GFP_KERNEL)?;
             self.books.send(&self.qp, bytes, immediate)
         })
     }

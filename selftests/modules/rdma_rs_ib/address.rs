@@ -24,6 +24,7 @@ use rdma_cm_rs::{
         IbAddr,
         Id, //
     },
+    compat::EBADE,
     gid_cache::Gid,
 };
 

@@ -11,6 +11,11 @@ use rdma_cm_rs::{
         IbAddr,
         IbPath, //
     },
+    compat::{
+        EADDRINUSE,
+        EBADE,
+        ECONNABORTED, //
+    },
     gid_cache::Gid,
     verbs::QpType,
 };

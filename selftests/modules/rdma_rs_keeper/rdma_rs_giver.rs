@@ -53,7 +53,7 @@ impl kernel::Module for Giver {
         let handler = Arc::new(Idle, GFP_KERNEL)?;
         let qp = Qp::new(QpType::Ud, &QpInit::new(&pd, &cq), handler)?;
         qp.modify(&QpAttr::new(QpState::Init).port(1).pkey_index(0).qkey(1))?;
-        qp.post_recv(KVec::zeroed(64, GFP_KERNEL)?)?;
+        qp.post_recv(KVec::from_elem(0, 64, GFP_KERNEL)?)?;
         let source = listener.source_entry()?.pin()?;
         let address = AhAttr::roce(source, GlobalRoute::new(HOST.into()), [2; 6])?;
 

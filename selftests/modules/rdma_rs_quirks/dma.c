@@ -3,8 +3,8 @@
  * The device that does the adapters' DMA.
  *
  * With swiotlb=force every mapping is a bounce buffer. This device sees memory
- * at PAGE_OFFSET, so a DMA address is also the bounce buffer's address in the
- * linear map. rxe takes it for that, and never touches the consumer's bytes.
+ * where the linear map has it, so a DMA address is also the bounce buffer's
+ * virtual one. rxe takes it for that, and never touches the consumer's bytes.
  */
 
 #include <linux/dma-direct.h>
@@ -29,8 +29,8 @@ struct device *create_dma_device(void)
 
 	/* An empty region ends the map. */
 	map = kcalloc(2, sizeof(*map), GFP_KERNEL | __GFP_NOFAIL);
-	map->dma_start = PAGE_OFFSET;
-	map->size = (unsigned long)high_memory - PAGE_OFFSET;
+	map->size = __pa(high_memory - 1) + 1;
+	map->dma_start = (unsigned long)high_memory - map->size;
 	dev->dma_range_map = map;
 
 	dev->coherent_dma_mask = DMA_BIT_MASK(64);

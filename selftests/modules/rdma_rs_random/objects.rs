@@ -133,7 +133,7 @@ pub(crate) fn new_datagram_qp(world: &Arc<World>) -> Outcome {
 
 /// Posts a receive. Any context that suits `flags`.
 pub(crate) fn receive(world: &World, qp: &Qp<Traffic>, flags: Flags) -> Outcome {
-    qp.post_recv(KVec::zeroed(256, flags)?)?;
+    qp.post_recv(KVec::from_elem(0, 256, flags)?)?;
     world.buffers.add(1, Relaxed);
     Ok(())
 }
@@ -145,7 +145,7 @@ pub(crate) fn post_recv(world: &Arc<World>) -> Outcome {
 pub(crate) fn post_send(world: &Arc<World>) -> Outcome {
     let (qp, ah) = any_qp(world)?;
     let len = world.pick(&[0, 1, 64, 64, 200, 200, 200, 300]);
-    let mut request = SendRequest::new(KVec::zeroed(len, GFP_KERNEL)?);
+    let mut request = SendRequest::new(KVec::from_elem(0, len, GFP_KERNEL)?);
     if let Some(ah) = &ah {
         request = request.to(ah, qp.num(), QKEY);
     }

@@ -205,7 +205,7 @@ impl Held {
         const LEN: usize = 2 * PAGE_SIZE;
 
         let (rig, (a, b)) = (&self.rig, &self.pair);
-        DmaBuffer::new(&rig.device, KVec::zeroed(8, GFP_KERNEL)?)?;
+        DmaBuffer::new(&rig.device, KVec::from_elem(0, 8, GFP_KERNEL)?)?;
         let domain = rig.domain(2)?;
         let logger = Logger::new(&rig.books, &domain.log)?;
         let srq = Srq::new(&domain.pd, 1, 1, logger.clone())?;

@@ -7,6 +7,11 @@ use kernel::{
     page::PAGE_SIZE,
     sync::atomic::Relaxed, //
 };
+use rdma_cm_rs::compat::{
+    ENOBUFS,
+    EOPNOTSUPP,
+    ESHUTDOWN, //
+};
 
 const NO_TRANSFERS: Plan<'static> = Plan {
     transfers: Transfers::new(0, 0),

@@ -4,6 +4,10 @@
 
 use crate::*;
 use kernel::page::PAGE_SIZE;
+use rdma_cm_rs::compat::{
+    ENOBUFS,
+    ESHUTDOWN, //
+};
 
 pub(crate) fn local(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;

@@ -4,11 +4,11 @@
 
 use crate::*;
 use core::ops::Range;
-use kernel::sync::{
-    atomic::{
-        Atomic,
-        Relaxed, //
-    },
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
+};
+use rdma_cm_rs::compat::{
     new_spinlock_irq,
     SpinLockIrq, //
 };
@@ -48,7 +48,7 @@ pub(crate) fn pattern(seed: u32, offset: usize) -> u8 {
 }
 
 pub(crate) fn patterned(seed: u32, range: Range<usize>) -> Result<KVec<u8>> {
-    let mut bytes = KVec::zeroed(range.len(), GFP_KERNEL)?;
+    let mut bytes = KVec::from_elem(0, range.len(), GFP_KERNEL)?;
     for (byte, offset) in bytes.iter_mut().zip(range) {
         *byte = pattern(seed, offset);
     }
@@ -58,7 +58,7 @@ pub(crate) fn patterned(seed: u32, range: Range<usize>) -> Result<KVec<u8>> {
 impl Job {
     pub(crate) fn new(books: &Arc<Books>, message: usize, data: usize) -> Result<Self> {
         let (head, data) = (
-            KVec::zeroed(message, GFP_KERNEL)?,
+            KVec::from_elem(0, message, GFP_KERNEL)?,
             Pages::zeroed(data, GFP_KERNEL)?,
         );
         let table = SgTable::new(0, GFP_KERNEL)?;

@@ -9,9 +9,9 @@ fn with_mapped(rig: &Rig, head: usize, mapped: usize, tail: usize) -> Result<Job
     let mut job = rig.job(head, 0)?;
     job.mapped = Some(DmaBuffer::new(
         &rig.device,
-        KVec::zeroed(mapped, GFP_KERNEL)?,
+        KVec::from_elem(0, mapped, GFP_KERNEL)?,
     )?);
-    job.tail = KVec::zeroed(tail, GFP_KERNEL)?;
+    job.tail = KVec::from_elem(0, tail, GFP_KERNEL)?;
     Ok(job)
 }
 

@@ -54,7 +54,7 @@ macro_rules! check {
                 line!(),
                 stringify!($condition)
             );
-            return Err(EBADMSG);
+            return Err(rdma_cm_rs::compat::EBADMSG);
         }
     };
 }

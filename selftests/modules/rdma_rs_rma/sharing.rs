@@ -4,6 +4,10 @@
 
 use crate::*;
 use kernel::sync::atomic::Relaxed;
+use rdma_cm_rs::compat::{
+    ENOBUFS,
+    ESHUTDOWN, //
+};
 
 const PLAIN: Plan<'static> = Plan {
     transfers: Transfers::new(0, 0),
@@ -48,7 +52,7 @@ fn filled_srq(rig: &Rig, domain: &Domain, depth: u32) -> Result<Srq<Logger>> {
     let srq = Srq::new(&domain.pd, depth, 2, Logger::new(&rig.books, &domain.log)?)?;
     for _ in 0..depth {
         let mut job = rig.job(2, 0)?;
-        job.tail = KVec::zeroed(6, GFP_KERNEL)?;
+        job.tail = KVec::from_elem(0, 6, GFP_KERNEL)?;
         srq.post_recv(job.lent())?;
     }
     Ok(srq)

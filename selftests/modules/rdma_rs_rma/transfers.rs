@@ -7,6 +7,11 @@ use kernel::{
     page::PAGE_SIZE,
     sync::atomic::Relaxed, //
 };
+use rdma_cm_rs::compat::{
+    ENOBUFS,
+    EOPNOTSUPP,
+    ESHUTDOWN, //
+};
 
 const MOST: usize = PAGES as usize * PAGE_SIZE;
 
@@ -120,7 +125,7 @@ pub(crate) fn room(rig: &Rig) -> Result {
     // The end of the connection wakes a task that waits.
     a.send(rig.job(1, 0)?, |it| it.write_to(remote))?;
     let peer = b.connection.clone();
-    kernel::workqueue::system_dfl().try_spawn(GFP_KERNEL, move || {
+    kernel::workqueue::system_long().try_spawn(GFP_KERNEL, move || {
         fsleep(moment);
         peer.close();
     })?;

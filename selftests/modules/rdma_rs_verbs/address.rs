@@ -20,10 +20,11 @@ use kernel::{
 use rdma_cm_rs::{
     ah_attr::*,
     cm::IdRef,
+    compat::ENODATA,
     verbs::{
         Ah,
         Pd, //
-    }, //
+    },
 };
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
@@ -82,10 +83,11 @@ pub(crate) fn clone_and_replace(a: &Source, b: &Source) -> Result {
     other.set_global_route(b.pin()?, GlobalRoute::new(b.gid()))?;
     check!(a.refs() == 2 && b.refs() == 1 && is_from(&other, b));
 
-    let atomic = kernel::interrupt::local_interrupt_disable();
-    let last = other.try_clone();
-    drop((first, copy, other));
-    drop(atomic);
+    let last = crate::atomically(|| {
+        let last = other.try_clone();
+        drop((first, copy, other));
+        last
+    });
     check!(a.refs() == 0 && b.refs() == 1);
     drop(last?);
     check!(b.refs() == 0);
@@ -218,9 +220,7 @@ pub(crate) fn handle(a: &Source) -> Result {
     check!(a.refs() == 1 + i64::from(ah.is_ok()));
     drop((attr, pd));
     check!(a.refs() == i64::from(ah.is_ok()));
-    let atomic = kernel::interrupt::local_interrupt_disable();
-    let result = ah.map(drop);
-    drop(atomic);
+    let result = crate::atomically(|| ah.map(drop));
     check_soon!(a.refs() == 0);
     result
 }
@@ -264,7 +264,7 @@ pub(crate) fn cancelled_work(a: &Source) -> Result {
     )?;
     let hour = kernel::time::msecs_to_jiffies(3_600_000);
     let (raw, work) = (Arc::as_ptr(&job), (&raw const job.work).cast_mut());
-    check!(workqueue::system_dfl().enqueue_delayed(job, hour).is_ok());
+    check!(workqueue::system_long().enqueue_delayed(job, hour).is_ok());
     let queued = a.refs();
     // SAFETY: The queue keeps the job alive, and `DelayedWork` is transparent.
     check!(unsafe { bindings::cancel_delayed_work_sync(work.cast()) });

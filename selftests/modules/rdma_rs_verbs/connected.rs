@@ -18,8 +18,13 @@ use kernel::{
 use rdma_cm_rs::{
     ah_attr::AhAttr,
     cm::*,
+    compat::{
+        EBADMSG,
+        ENOBUFS,
+        ENODATA, //
+    },
     device::Transport,
-    verbs::*, //
+    verbs::*,
 };
 
 const TIMEOUT: Delta = Delta::from_secs(20);

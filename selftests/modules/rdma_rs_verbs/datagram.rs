@@ -8,6 +8,7 @@ use crate::{
 };
 use rdma_cm_rs::{
     ah_attr::*,
+    compat::EBADMSG,
     verbs::*, //
 };
 

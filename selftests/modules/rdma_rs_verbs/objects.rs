@@ -7,11 +7,20 @@ use crate::{
     *, //
 };
 use kernel::{
-    interrupt::local_interrupt_disable,
     sync::atomic::Relaxed,
     workqueue, //
 };
-use rdma_cm_rs::verbs::*;
+use rdma_cm_rs::{
+    compat::{
+        EBADMSG,
+        EDEADLK,
+        ELOOP,
+        ENOBUFS,
+        ENOTCONN,
+        ESHUTDOWN, //
+    },
+    verbs::*,
+};
 
 /// `b` is on another device.
 pub(crate) fn bad_arguments(a: &Source, b: &Source) -> Result {
@@ -64,7 +73,7 @@ pub(crate) fn bad_buffers(a: &Source) -> Result {
     let rig = Rig::new(a, PollContext::Workqueue)?;
     let qp = rig.rc_qp()?;
     let unfit = [
-        Bytes::Virtual(VVec::zeroed(8, GFP_KERNEL)?),
+        Bytes::Virtual(VVec::from_elem(0, 8, GFP_KERNEL)?),
         Bytes::Inline([0; 8]),
     ];
     for bytes in unfit {
@@ -120,9 +129,7 @@ pub(crate) fn flush(a: &Source) -> Result {
         // The last handles go with interrupts off, and in the wrong order.
         let rig = Rig::new(a, context)?;
         let qp = filled(&rig)?;
-        let atomic = local_interrupt_disable();
-        drop((rig.pd, rig.cq, qp));
-        drop(atomic);
+        crate::atomically(|| drop((rig.pd, rig.cq, qp)));
         check_soon!(rig.recorder.returned.load(Relaxed) == DEPTH);
     }
     Ok(())
@@ -168,7 +175,7 @@ pub(crate) fn race(a: &Source, rounds: u32) -> Result {
         let rig = Rig::new(a, POLL_CONTEXTS[round as usize % 3])?;
         let qp = rig.rc_qp()?;
         let closer = qp.clone();
-        workqueue::system_dfl().try_spawn(GFP_KERNEL, move || {
+        workqueue::system_long().try_spawn(GFP_KERNEL, move || {
             if round % 2 == 0 {
                 let _ = closer.modify(&QpAttr::new(QpState::Error));
             }

@@ -13,6 +13,7 @@ use kernel::{
         Relaxed, //
     }, //
 };
+use rdma_cm_rs::compat::ESHUTDOWN;
 
 /// The close waits for the closure, and then flushes what C posted last.
 pub(crate) fn close_meanwhile(a: &Source) -> Result {

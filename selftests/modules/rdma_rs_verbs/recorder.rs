@@ -3,15 +3,17 @@
 //! A handler that keeps what it is given.
 
 use crate::*;
-use kernel::sync::{
-    atomic::{
-        Atomic,
-        Relaxed, //
-    },
-    new_spinlock_irq,
-    SpinLockIrq, //
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
 };
-use rdma_cm_rs::verbs::*;
+use rdma_cm_rs::{
+    compat::{
+        new_spinlock_irq,
+        SpinLockIrq, //
+    },
+    verbs::*,
+};
 
 pub(crate) const DEPTH: u32 = 16;
 
@@ -29,7 +31,7 @@ pub(crate) struct Buffer {
 impl Buffer {
     /// Returns `len` bytes that depend on `id`.
     pub(crate) fn new(id: u32, len: usize) -> Result<Self> {
-        let mut bytes = KVec::zeroed(len, GFP_KERNEL)?;
+        let mut bytes = KVec::from_elem(0, len, GFP_KERNEL)?;
         for (i, byte) in bytes.iter_mut().enumerate() {
             *byte = (i % 251) as u8 ^ id as u8;
         }

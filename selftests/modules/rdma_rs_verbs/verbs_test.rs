@@ -26,6 +26,7 @@ use kernel::{
     }, //
 };
 use rdma_cm_rs::{
+    compat::new_spinlock_irq,
     device::{
         Client,
         Device,
@@ -39,7 +40,7 @@ use rdma_cm_rs::{
         GidType,
         PinnedGid, //
     },
-    verbs::Qp, //
+    verbs::Qp,
 };
 
 /// Ends the test, and logs why, unless the condition holds.
@@ -47,7 +48,7 @@ macro_rules! check {
     ($condition:expr) => {
         if !$condition {
             pr_err!("{}:{}: {}\n", file!(), line!(), stringify!($condition));
-            return Err(EBADMSG);
+            return Err(rdma_cm_rs::compat::EBADMSG);
         }
     };
 }
@@ -92,6 +93,13 @@ fn soon(mut condition: impl FnMut() -> bool) -> bool {
         }
         holds
     })
+}
+
+/// Runs `work` with interrupts off, as far as a spinlock turns them off on this kernel.
+fn atomically<R>(work: impl FnOnce() -> R) -> R {
+    pin_init::stack_pin_init!(let lock = new_spinlock_irq!(()));
+    let _guard = lock.lock();
+    work()
 }
 
 /// A local GID, and a pin on it through which to watch ib_core's count.

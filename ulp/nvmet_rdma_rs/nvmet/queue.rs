@@ -24,11 +24,9 @@ use kernel::{
         },
         global_lock,
         new_mutex,
-        new_spinlock_irq,
         Arc,
         ArcBorrow,
-        Mutex,
-        SpinLockIrq, //
+        Mutex, //
     },
     time::{
         Instant,
@@ -41,7 +39,12 @@ use kernel::{
         new_work,
         Work,
         WorkItem, //
-    },
+    }, //
+};
+use rdma_cm_rs::compat::{
+    new_spinlock_irq,
+    SpinLockIrq,
+    ENOTCONN, //
 };
 
 /// How long a queue may be without a controller, in milliseconds.
