@@ -7,7 +7,8 @@ set -euo pipefail
 
 TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 CACHE=${XDG_CACHE_HOME:-${HOME:-/root}/.cache}/rdma_cm_rs
-KERNEL_SERIES=7.3
+# The supported kernels, newest first.
+SERIES=(7.3 7.2)
 
 say() {
 	printf '==> %s\n' "$*" >&2
@@ -19,6 +20,11 @@ die() {
 	shift
 	[ $# -eq 0 ] || printf '       %s\n' "$@" >&2
 	exit 1
+}
+
+# series_of RELEASE: prints 7.3 for 7.3.8+deb13-amd64.
+series_of() {
+	grep -oE '^[0-9]+\.[0-9]+' <<<"$1"
 }
 
 # Prints a short digest of standard input.
@@ -80,7 +86,7 @@ logged() {
 	fi
 }
 
-# stage NAME GIB WHAT FUNCTION: has FUNCTION fill the cache directory NAME,
+# stage NAME GIB WHAT COMMAND...: has "COMMAND... NAME" fill the cache directory NAME,
 # unless that was done before. NAME carries a digest of the inputs. The marker
 # is written last, so an interrupted stage starts afresh.
 stage() {
@@ -94,7 +100,7 @@ stage() {
 		need_space "$2" "$3"
 		say "$3"
 		mkdir "$dir"
-		logged "$dir.log" "$4" "$name"
+		logged "$dir.log" "${@:4}" "$name"
 		touch "$dir/.done"
 	)
 }
