@@ -7,6 +7,8 @@ def relative:
 	elif startswith($linux) then "build/ide/linux" + ltrimstr($linux)
 	else sub("^/usr"; "build/ide/sysroot") end;
 
+def named($name): .crates[] | select(.display_name == $name);
+
 def lines: split("\n") | map(select(. != ""));
 
 ($options | lines | INDEX(.)) as $tested
@@ -27,12 +29,16 @@ def lines: split("\n") | map(select(. != ""));
 	is_workspace_member: true,
 	cfg: ["MODULE"],
 	env: {RUST_MODFILE: rtrimstr(".rs")},
+	# One for all, since `#[path]` and include! find only files of the crate's own.
+	source: {include_dirs: [".", "build/ide/generated", "build/ide/nvmet"], exclude_dirs: ["build"]},
 	$deps
 };
 .crates += [
 	("rdma_cm_rs.rs" | module_crate
-		| .env.RDMA_CM_RS_BINDINGS = "../build/ide/generated/bindings_generated.rs"
-		| .source = {include_dirs: [".", "build/ide/generated"], exclude_dirs: ["build"]}),
+		| .env.RDMA_CM_RS_BINDINGS = "../build/ide/generated/bindings_generated.rs"),
 	($modules | lines[] | select(. != "rdma_cm_rs.rs") | module_crate
 		| .deps += [{crate: ($names | length), name: "rdma_cm_rs"}])
 ]
+| (.crates | map(.display_name) | index("keeper")) as $keeper
+| named("rdma_rs_giver").deps += [{crate: $keeper, name: "keeper"}]
+| named("nvmet_rdma_rs").env.NVMET_BINDINGS = "../../build/ide/nvmet/bindings_generated.rs"
