@@ -3,6 +3,7 @@
 # The commands; `make help` lists them. Kbuild describes the module itself.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+export LLVM ?= $(if $(shell grep -s '^CONFIG_CC_IS_CLANG=y' $(KDIR)/include/config/auto.conf),1)
 
 kbuild = $(MAKE) -C $(KDIR) RDMA_CM_RS=$(CURDIR)
 release = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' $(KDIR)/include/generated/utsrelease.h)
@@ -21,9 +22,9 @@ install-modules = $(kbuild) M=$(1) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL
 	DEPMOD=true modules_install
 
 # As in consumer.mk, for headers that lack Rust metadata.
+metadata-target = $(addprefix --target=,$(realpath metadata/target.json))
 metadata-flags = $(if $(wildcard $(KDIR)/rust/libkernel.rmeta),, \
-	rustflags-remove-y=--target=% \
-	RUSTFLAGS_MODULE='--target=$(CURDIR)/metadata/target.json -L $(CURDIR)/metadata')
+	rustflags-remove-y=--target=%.json RUSTFLAGS_MODULE='$(metadata-target) -L $(CURDIR)/metadata')
 
 ##: With this machine's tools, for the kernel in KDIR (LLVM=1 as usual)
 
@@ -68,13 +69,16 @@ adopt: ## rebuild the kernel's own RDMA modules on this one (MODULES="rdma_rxe .
 unadopt: ## undo that
 	@scripts/adopt --undo $(MODULES)
 
-##: With a toolchain and a guest of their own (KERNEL=stock, debug or /path/to/build)
+##: With a toolchain and a guest of their own (KERNEL=stock, debug, 7.2, rt, arm64 or /path/to/build)
 
 run: ## show the module at work
 	@ONLY="$$(sed -n 's/^# modules: //p' scripts/guest/story)" scripts/vm -- scripts/guest/story
 
 test: ## run the tests (TESTS="a.sh b.sh", MATCH=regex, ONLY="module directories", QUICK=1)
 	@scripts/test $(TESTS)
+
+matrix: ## test on other kernels and on arm64 (ROWS="7.2 rt arm64 arm64-16k minimal headers")
+	@scripts/matrix
 
 stress: ## race lookups, connections and removals
 	@scripts/stress
@@ -97,7 +101,7 @@ rust-analyzer: ## regenerate rust-project.json and what it points to
 ##: Tidying up
 
 clean: ## remove what was built in this checkout
-	rm -rf build metadata
+	rm -rf build metadata sys/rust
 	find . -name .git -prune -o -type f \( -name '*.o' -o -name '*.ko' -o -name '*.mod' \
 		-o -name '*.mod.c' -o -name '*.rmeta' -o -name '*_generated.*' -o -name '.*.cmd' \
 		-o -name '.*.d' -o -name Module.symvers -o -name modules.order \) -exec rm {} +
@@ -110,4 +114,4 @@ help: ## print this
 		{ printf "  %-14s %s\n", $$1, $$2 }' Makefile
 
 .PHONY: all metadata samples nvmet test-modules install uninstall deb adopt unadopt \
-	run test stress bench lint format doc rust-analyzer clean clean-cache help
+	run test matrix stress bench lint format doc rust-analyzer clean clean-cache help

@@ -188,7 +188,9 @@ show_world() {
 # fib_suffices DESTINATION NETDEV: false in the cases that docs/from-c.md excepts with interrupts
 # off. `table30` has the IPv6 rules, and the default routes of that table which reject.
 fib_suffices() {
-	[[ $1 != fe80* || ! ${MASTER[${2:-lo}]:-} ]] && [[ $1 != *:* || $table30 != *suppress*default* ]]
+	[[ $1 != fe80* || ! ${MASTER[${2:-lo}]:-} ]] || return
+	[[ $1 == *:* && $table30 == *suppress* ]] || return 0
+	! is_linux 7.2 && [[ $table30 != *suppress*default* ]]
 }
 
 # compare "API [OPTION]"...

@@ -102,7 +102,8 @@ if ! is_shortest; then
 	t "so it is with shared receive queues" ours use_srq=1 srq_size=256
 	t "siw: a short request is rejected" short_request nvmet_rdma_rs
 fi
-if ! slow_kernel; then
+# The nvmet-rdma of 7.2 takes a short request, and inline_wraps crashes it.
+if ! slow_kernel && ! is_linux 7.2; then
 	t "siw: nvmet-rdma rejects it too" short_request nvmet_rdma
 	t "nvmet-rdma differs only where the manual says" theirs
 fi

@@ -4,6 +4,7 @@
 # What was written for the first release still works: its consumers, which
 # modules/rdma_rs_released keeps as they were, and readers of debugfs.
 #
+# needs: !7.2
 # sanitizers: no, it is about the API
 
 # shellcheck source=selftests/lib.sh

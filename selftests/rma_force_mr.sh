@@ -28,7 +28,7 @@ load rdma_rs_rma
 t "ib_core has regions for the transfers" registers
 for kind in rxe siw dma; do
 	for case in sizes room wrong_access vanishes; do
-		t "$kind: the case $case passes" run_case "$kind" "$case"
+		! can_pass "$kind" "$case" || t "$kind: the case $case passes" run_case "$kind" "$case"
 	done
 done
 t "rping_server_rs serves rping" serves rxe "${IP[rxe]}"

@@ -11,7 +11,7 @@
 
 # Prints the files that builds read, relative to the checkout.
 list_sources() {
-	env -C "$TOP" find . \( -path ./build -o -path ./metadata -o -name '.?*' \) -prune -o -type f \
+	env -C "$TOP" find . \( -path ./build -o -path ./metadata -o -path ./sys/rust -o -name '.?*' \) -prune -o -type f \
 		! \( -name '*.o' -o -name '*.ko' -o -name '*.mod' -o -name '*.mod.c' \
 		     -o -name '*.rmeta' -o -name '*_generated.*' \
 		     -o -name Module.symvers -o -name modules.order \) -printf '%P\n' | LC_ALL=C sort
@@ -45,6 +45,10 @@ close_build() {
 # kernel_has OPTION [VALUE]: whether CONFIG_OPTION is built in, or matches VALUE.
 kernel_has() {
 	grep -qx "CONFIG_$1=${2:-y}" "$CACHE/$KERNEL_DIR/obj/.config"
+}
+
+kernel_release() {
+	cat "$CACHE/$KERNEL_DIR/obj/include/config/kernel.release"
 }
 
 # kbuild ARGUMENT...: runs the kernel's make. Paths are as in the root. Debug
@@ -110,8 +114,11 @@ kernel_source() {
 }
 
 install_selftests() {
+	local compiler=gcc
+
+	[ "$ARCHITECTURE" = amd64 ] || compiler="aarch64-linux-gnu-gcc --sysroot=$GUEST_ROOT"
 	rm -rf "${TOP:?}/$BUILD/kselftest"
-	in_root make -s -C "$BUILD/selftests" -j"$(nproc)" KSRC="$(kernel_source)" \
+	in_root make -s -C "$BUILD/selftests" -j"$(nproc)" KSRC="$(kernel_source)" CC="$compiler" \
 		OUTPUT="/src/$BUILD/selftests" INSTALL_PATH="/src/$BUILD/kselftest/rdma_cm_rs" install_runner >&2
 }
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Boots the guest. Its root is the toolchain's, over 9p and under a tmpfs
+# Boots the guest. Its root is GUEST_ROOT, over 9p and under a tmpfs
 # overlay. What one boot reads and writes is in a directory of its own, RUN.
 
 # shellcheck source=scripts/lib/build.sh
@@ -37,7 +37,7 @@ install_modules() {
 	ln -s "/cache/$name/kernel" "$dir/kernel"
 	cp "${MODULES[@]/#/$TOP/}" "$dir/updates/"
 	cp -a "$TOP/$BUILD/kselftest" "$TOP/$RUN/"
-	in_root scripts/guest/make-initramfs "/src/$RUN" "$RELEASE"
+	in_root scripts/guest/make-initramfs "/src/$RUN" "$RELEASE" "$GUEST_ROOT"
 }
 
 # write_command COMMAND...: leaves the script that the guest's init runs.
@@ -56,27 +56,37 @@ write_command() {
 
 # Sets QEMU to the command line, less the terminal.
 qemu_command() {
-	local append="console=ttyS0 loglevel=5 panic=-1 oops=panic hung_task_panic=1"
+	local append="loglevel=5 panic=-1 oops=panic hung_task_panic=1" cpu
 
+	if [ "$ARCHITECTURE" = arm64 ]; then
+		# This CPU has 16 KiB pages, and no pointer authentication to emulate.
+		QEMU=(qemu-system-aarch64 -machine "virt,gic-version=3") cpu=cortex-a76
+		append+=" console=ttyAMA0 TERMINAL=ttyAMA1"
+		# 256 MiB of bounce buffers: arm64 would keep 2.
+		append+=" swiotlb=131072"
+	else
+		QEMU=(qemu-system-x86_64) cpu=Westmere
+		append+=" console=ttyS0 TERMINAL=ttyS1 no_timer_check tsc=reliable"
+	fi
 	append+=" sysctl.kernel.hung_task_timeout_secs=90 sysctl.kernel.hung_task_check_interval_secs=10"
 	append+=" softlockup_panic=1 sysctl.kernel.panic_on_rcu_stall=1"
 	append+=" printk.devkmsg=on log_buf_len=4M kunit.autorun=0 kasan_multi_shot"
-	append+=" mitigations=off cryptomgr.notests no_timer_check tsc=reliable"
+	append+=" mitigations=off cryptomgr.notests"
 	[ -n "${PLUGIN:-}" ] || append+=" swiotlb=force"
 	append+=" RUN=/src/$RUN"
 
-	QEMU=(qemu-system-x86_64 -nodefaults -no-user-config -display none -nic none -no-reboot -m 2G
-	      -kernel "/cache/$KERNEL_DIR/vmlinuz" -initrd "$RUN/initramfs" -append "$append"
-	      -serial "file:$RUN/console"
-	      -virtfs "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
-	      -virtfs "local,path=$RUN/io,mount_tag=io,security_model=none")
+	QEMU+=(-nodefaults -no-user-config -display none -nic none -no-reboot -m 2G
+	       -kernel "/cache/$KERNEL_DIR/vmlinuz" -initrd "$RUN/initramfs" -append "$append"
+	       -serial "file:$RUN/console"
+	       -virtfs "local,path=$GUEST_ROOT,mount_tag=root,security_model=none,readonly=on,multidevs=remap"
+	       -virtfs "local,path=$RUN/io,mount_tag=io,security_model=none")
 	if [ -n "${ICOUNT:-}" ]; then
-		QEMU+=(-accel tcg -cpu Westmere -smp 1 -icount "shift=0,sleep=off")
-	elif [ -w /dev/kvm ] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
+		QEMU+=(-accel tcg -cpu "$cpu" -smp 1 -icount "shift=0,sleep=off")
+	elif [[ $ARCHITECTURE == amd64 && -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo; then
 		ROOT_BINDS+=(--dev-bind /dev/kvm /dev/kvm)
 		QEMU+=(-accel kvm -cpu host -smp 2)
 	else
-		QEMU+=(-accel "tcg,thread=multi" -cpu Westmere -smp 2)
+		QEMU+=(-accel "tcg,thread=multi" -cpu "$cpu" -smp 2)
 	fi
 	[ -z "${PLUGIN:-}" ] || QEMU+=(-plugin "$PLUGIN")
 	if [ -n "${SHARE:-}" ]; then
@@ -139,7 +149,7 @@ judge_guest() {
 run_guest() {
 	local status=0
 
-	RELEASE=$(<"$CACHE/$KERNEL_DIR/obj/include/config/kernel.release")
+	RELEASE=$(kernel_release)
 	RUN=$(cd "$TOP" && mktemp -d build/run.XXXXXX)
 	# shellcheck disable=SC2064 # RUN is this call's.
 	trap "rm -rf ${TOP@Q}/$RUN" EXIT

@@ -7,59 +7,7 @@
 #   obj          what `make -C` builds modules against
 #   modules      its /lib/modules/RELEASE, with rxe and siw
 
-# private_apt DIR PROGRAM ARGUMENT...: runs one of apt's programs in the root,
-# with its lists and downloads in the cache directory DIR.
-private_apt() {
-	local dir=/cache/$1 program=$2
-	shift 2
-
-	in_root env -C "$dir" "$program" -o Dir::State::lists="$dir/lists" \
-		-o Dir::Cache="$dir/archives" "$@"
-}
-
-# Prints "RELEASE VERSION" of the newest kernel of the series that has all its
-# packages: backports drops old ones, and lists some packages before others.
-newest_release() {
-	local release version package
-
-	while read -r release; do
-		version=$(private_apt "$1" apt-cache madison "linux-headers-$release" </dev/null |
-			awk 'NR == 1 { print $3 }')
-		for package in "linux-source-$KERNEL_SERIES" linux-{base,modules,binary-unsigned}-"$release"; do
-			private_apt "$1" apt-cache madison "$package" </dev/null |
-				grep -F "| $version |" >/dev/null || continue 2
-		done
-		echo "$release $version"
-		return
-	done < <(private_apt "$1" apt-cache pkgnames linux-headers- |
-		sed -nE "s/^linux-headers-($KERNEL_SERIES(\.[0-9]+)?\+deb[0-9]+-amd64)$/\1/p" | sort -rV)
-	die "trixie-backports has no complete Linux $KERNEL_SERIES.x." \
-	    "Name a snapshot that has one with MIRROR=URL, or use KERNEL=/path/to/build."
-}
-
-fetch_debian() {
-	local dir=$CACHE/$1 release version deb
-
-	mkdir -p "$dir"/{lists,archives}/partial "$dir"/{source,debs}
-	private_apt "$1" apt-get update --error-on=any
-	newest_release "$1" >"$dir/release"
-	read -r release version <"$dir/release"
-	private_apt "$1" apt-get download "linux-source-$KERNEL_SERIES=$version" \
-		linux-{base,headers,modules,binary-unsigned}-"$release=$version"
-	for deb in "$dir"/*.deb; do
-		in_root dpkg-deb -x "/cache/$1/${deb##*/}" "/cache/$1/debs"
-	done
-	echo "Unpacking the source"
-	in_root tar -x -I 'xz -T0' --no-same-owner --strip-components=1 -C "/cache/$1/source" \
-		-f "/cache/$1/debs/usr/src/linux-source-$KERNEL_SERIES.tar.xz"
-	rm -r "$dir"/*.deb "$dir"/{lists,archives} "$dir"/debs/usr/src/*.tar.xz
-}
-
-# Sets DEBIAN to the name of Debian's kernel and its source in the cache.
-need_debian() {
-	DEBIAN=debian-$KERNEL_SERIES
-	stage "$DEBIAN" 3 "Fetching Debian's Linux $KERNEL_SERIES (about 1 minute)" fetch_debian
-}
+. "$TOP/scripts/lib/debian.sh"
 
 # Debian ships neither Rust metadata nor siw, so both are built here.
 make_stock() {
@@ -69,15 +17,29 @@ make_stock() {
 	headers=$CACHE/$DEBIAN/debs/usr/src/linux-headers-$release
 	mkdir "$dir"/{obj,siw}
 	cp "$headers/.config" "$dir/obj/"
-	in_root make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" -j"$(nproc)" \
+	in_root make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" -j"$(nproc)" "${CROSS[@]}" \
 		KERNELRELEASE="$release" olddefconfig modules_prepare
 	cp "$headers/Module.symvers" "$dir/obj/"
-	in_root make -C "/cache/$1/obj" -j"$(nproc)" CONFIG_RDMA_SIW=m \
+	in_root make -C "/cache/$1/obj" -j"$(nproc)" "${CROSS[@]}" CONFIG_RDMA_SIW=m \
 		M="/cache/$DEBIAN/source/drivers/infiniband/sw/siw" MO="/cache/$1/siw"
 
 	cp -al "$CACHE/$DEBIAN/debs/usr/lib/modules/$release" "$dir/modules"
 	mv "$dir/modules/vmlinuz.unsigned" "$dir/vmlinuz"
-	in_root strip -g -o "/cache/$1/modules/kernel/siw.ko" "/cache/$1/siw/siw.ko"
+	in_root llvm-strip -g -o "/cache/$1/modules/kernel/siw.ko" "/cache/$1/siw/siw.ko"
+}
+
+# irq_poll corrupts its list on PREEMPT_RT, so the NVMe host polls from a workqueue there.
+# It is changed in the source, from which the test of `make adopt` builds it again.
+make_rt() {
+	local host=$DEBIAN/source/drivers/nvme/host
+
+	make_stock "$1"
+	sed -i s/IB_POLL_SOFTIRQ/IB_POLL_WORKQUEUE/ "$CACHE/$host/rdma.c"
+	mkdir "$CACHE/$1/nvme"
+	in_root make -C "/cache/$1/obj" M="/cache/$host" MO="/cache/$1/nvme" CONFIG_NVME_{CORE,FABRICS,FC,TCP}= \
+		CONFIG_BLK_DEV_NVME=
+	rm "$CACHE/$1"/modules/kernel/drivers/nvme/host/nvme-rdma.ko.xz
+	in_root llvm-strip -g -o "/cache/$1/modules/kernel/drivers/nvme/host/nvme-rdma.ko" "/cache/$1/nvme/nvme-rdma.ko"
 }
 
 # install_kernel NAME: takes the image and the modules from a finished build.
@@ -123,18 +85,32 @@ kasan_sanitize() {
 	echo "\$(if \$(filter ${plain[*]/%/%},\$(filter-out ${checked[*]/%/%},\$@)),n)"
 }
 
+# configure NAME FILE MAKE...: turns on the options of FILE, and no others.
+configure() {
+	local lost
+
+	"${@:3}" KCONFIG_ALLCONFIG="/src/$2" allnoconfig
+	! lost=$(grep '^CONFIG_' "$TOP/$2" | grep -vxFf "$CACHE/$1/obj/.config") ||
+		die "the kernel did not take these options:" "$lost"
+}
+
+make_minimal() {
+	local make=(in_root make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" -j"$(nproc)")
+
+	configure "$1" scripts/minimal.config "${make[@]}"
+	"${make[@]}" bzImage modules
+	install_kernel "$1" "$CACHE/$1/obj"
+}
+
 # Warnings are off: looking for them in the headers takes a tenth of the time.
 make_debug() {
-	local dir=$CACHE/$1 lost
 	local make=(in_root env KASAN_SANITIZE="$(kasan_sanitize)"
 		    make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" LLVM=1 -j"$(nproc)")
 
 	change_drivers "$1"
-	"${make[@]}" KCONFIG_ALLCONFIG=/src/scripts/debug.config allnoconfig
-	lost=$(grep '^CONFIG_' "$TOP/scripts/debug.config" | grep -vxFf "$dir/obj/.config") &&
-		die "the kernel did not take these options:" "$lost"
+	configure "$1" scripts/debug.config "${make[@]}"
 	"${make[@]}" KCFLAGS=-Wno-everything bzImage modules
-	install_kernel "$1" "$dir/obj"
+	install_kernel "$1" "$CACHE/$1/obj"
 }
 
 make_own() {
@@ -150,7 +126,8 @@ bind_own() {
 	for file in .config Module.symvers modules.order arch/x86/boot/bzImage; do
 		[ -e "$KERNEL/$file" ] ||
 			die "$KERNEL is not a finished x86-64 kernel build: it has no $file." \
-			    "KERNEL is stock, debug, or a directory in which \`make bzImage modules\` ran."
+			    "KERNEL is stock, debug, ${SERIES[*]/%/,} rt, arm64, arm64-16k, minimal," \
+			    "or a directory in which \`make bzImage modules\` ran."
 	done
 	KERNEL=$(realpath "$KERNEL")
 	for tree in "$KERNEL" "$(realpath -m "$KERNEL/source")"; do
@@ -167,27 +144,45 @@ toolchain() {
 		"$CACHE/$ROOT/var/lib/dpkg/status"
 }
 
-# Makes the kernel that KERNEL names. Sets KERNEL_DIR to its name in the cache,
-# FLAVOUR to a short name, and KBUILD to the arguments that build modules for it.
+# need_stock VARIANT [SERIES]
+need_stock() {
+	local makers=(make_stock)
+
+	need_debian "$@"
+	[ "$1" != rt-amd64 ] || makers+=(make_rt)
+	KERNEL_DIR=stock-$({ cat "$CACHE/$DEBIAN/release"; toolchain; declare -f "${makers[@]}"; } | digest)
+	stage "$KERNEL_DIR" 1 "Building Rust metadata and siw for Debian's kernel (about 2 minutes)" "${makers[-1]}"
+}
+
+# need_configured WHAT FUNCTION...: has the first function build scripts/KERNEL.config.
+need_configured() {
+	need_debian amd64
+	KERNEL_DIR=$KERNEL-$({ cat "$CACHE/$DEBIAN/release"; toolchain; declare -f "${@:2}"
+			       grep CONFIG_ "$TOP/scripts/$KERNEL.config" | sort; } | digest)
+	stage "$KERNEL_DIR" 3 "$1" "$2"
+}
+
+# Makes the kernel that KERNEL names. Sets KERNEL_DIR to its name in the cache, FLAVOUR to a
+# short name, ARCHITECTURE to Debian's for it, and KBUILD to the arguments that build modules for it.
 need_kernel() {
 	local inputs
 
-	need_root
-	FLAVOUR=${KERNEL:=stock}
+	FLAVOUR=${KERNEL:=stock} ARCHITECTURE=amd64 CROSS=()
 	case $KERNEL in
-	stock)
-		need_debian
-		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_stock)
-		KERNEL_DIR=stock-$(digest <<<"$inputs")
-		stage "$KERNEL_DIR" 1 "Building Rust metadata and siw for Debian's kernel (about 2 minutes)" make_stock
-		;;
+	arm64 | arm64-16k) ARCHITECTURE=arm64 CROSS=(ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-) ;;
+	esac
+	need_root "$ARCHITECTURE"
+
+	case $KERNEL in
+	stock) need_stock amd64 ;;
+	rt) need_stock rt-amd64 ;;
+	arm64 | arm64-16k) need_stock "$KERNEL" ;;
+	[0-9].[0-9] | [0-9].[0-9][0-9]) need_stock amd64 "$KERNEL" ;;
 	debug)
-		need_debian
-		inputs=$(cat "$CACHE/$DEBIAN/release"; toolchain; declare -f make_debug kasan_sanitize change_drivers
-			 grep CONFIG_ "$TOP/scripts/debug.config" | sort)
-		KERNEL_DIR=debug-$(digest <<<"$inputs")
-		stage "$KERNEL_DIR" 3 "Building the sanitizer kernel (about 20 minutes on 2 cores)" make_debug
+		need_configured "Building the sanitizer kernel (about 20 minutes on 2 cores)" \
+			make_debug kasan_sanitize change_drivers
 		;;
+	minimal) need_configured "Building a minimal kernel (about 7 minutes on 2 cores)" make_minimal ;;
 	*)
 		bind_own
 		FLAVOUR=own
@@ -197,6 +192,6 @@ need_kernel() {
 		;;
 	esac
 
-	KBUILD=(KDIR="/cache/$KERNEL_DIR/obj")
+	KBUILD=(KDIR="/cache/$KERNEL_DIR/obj" "${CROSS[@]}")
 	! grep -qx CONFIG_CC_IS_CLANG=y "$CACHE/$KERNEL_DIR/obj/.config" || KBUILD+=(LLVM=1)
 }

@@ -1,8 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The Debian 13 root that holds the toolchain, runs QEMU and is the guest's
+# The Debian 13 root that holds the toolchain, runs QEMU and is an x86-64 guest's
 # file system. Inside it the cache is /cache and the checkout is /src.
+
+GUEST_PACKAGES=(
+	busybox-static iproute2 iputils-ping procps mount
+	rdma-core ibverbs-utils ibverbs-providers rdmacm-utils librdmacm-dev
+	python3-pyverbs perftest nvme-cli fio e2fsprogs
+)
 
 ROOT_PACKAGES=(
 	# Compilers and what a kernel build needs.
@@ -12,9 +18,7 @@ ROOT_PACKAGES=(
 	# Checks.
 	shellcheck rust-analyzer jq
 	# The guest.
-	qemu-system-x86 busybox-static iproute2 iputils-ping procps mount
-	rdma-core ibverbs-utils ibverbs-providers rdmacm-utils librdmacm-dev
-	python3-pyverbs perftest nvme-cli fio e2fsprogs
+	qemu-system-x86 "${GUEST_PACKAGES[@]}"
 )
 
 # Further arguments for bwrap.
@@ -46,36 +50,58 @@ need_user_namespaces() {
 		    "kernel.unprivileged_userns_clone=1 and kernel.apparmor_restrict_unprivileged_userns=0."
 }
 
-# bootstrap DIR OPTION...: has mmdebstrap make a Debian 13 root, with backports
-# in its sources. It goes through tar so that the caller owns every file.
-bootstrap() {
+# debootstrap DIR OPTION...: has mmdebstrap make a Debian 13 root. It goes through
+# tar so that the caller owns every file.
+debootstrap() {
 	local dir=$1 mode=root
 	shift
 
 	[ "$EUID" -eq 0 ] || mode=unshare
-	# shellcheck disable=SC2016 # mmdebstrap expands the hook's $1.
-	mmdebstrap --mode="$mode" --variant=apt --architectures=amd64 \
-		--dpkgopt='force-unsafe-io' --aptopt='APT::Sandbox::User "root"' \
-		--aptopt='Acquire::Retries "3"' \
-		--customize-hook='sed -n "s/ trixie main/ trixie-backports main/p" \
-			"$1/etc/apt/sources.list" >"$1/etc/apt/sources.list.d/backports.list"' \
-		"$@" trixie - ${MIRROR:+"$MIRROR"} |
+	mmdebstrap --mode="$mode" --dpkgopt='force-unsafe-io' --aptopt='APT::Sandbox::User "root"' \
+		--aptopt='Acquire::Retries "3"' "$@" trixie - ${MIRROR:+"$MIRROR"} |
 		tar -x -C "$dir" --no-same-owner --exclude='./dev/*'
 	mkdir -p "$dir"/{cache,src,kernel,lib/modules}
+}
+
+# bootstrap DIR OPTION...: makes an x86-64 root with apt, and backports in its sources.
+bootstrap() {
+	# shellcheck disable=SC2016 # mmdebstrap expands the hook's $1.
+	debootstrap "$1" --variant=apt --architectures=amd64 \
+		--customize-hook='sed -n "s/ trixie main/ trixie-backports main/p" \
+			"$1/etc/apt/sources.list" >"$1/etc/apt/sources.list.d/backports.list"' "${@:2}"
+}
+
+# The packages are only unpacked, as this machine cannot run their scripts.
+make_arm64_root() {
+	local dir=$CACHE/$1
+
+	debootstrap "$dir" --variant=extract --architectures=arm64 \
+		--include="?essential" --include="mawk kmod jq libc6-dev ${GUEST_PACKAGES[*]}"
+	mkdir "$dir/mnt"
+	ln -s mawk "$dir/usr/bin/awk"
+	cp "$CACHE/$ROOT"/etc/{passwd,group} "$dir/etc/"
 }
 
 make_root() {
 	bootstrap "$CACHE/$1" --include="${ROOT_PACKAGES[*]}"
 }
 
-# Sets ROOT to the root's name in the cache.
+# need_root [arm64]: sets ROOT to the root's name in the cache, and GUEST_ROOT to
+# the guest's file system as the root sees it.
 need_root() {
 	[ "$(uname -m)" = x86_64 ] || die "the guest and its toolchain need an x86-64 host."
 	mkdir -p "$CACHE"
 	(lock "$CACHE/host.lock" "the host's packages"; need_host_packages)
 	need_user_namespaces
+	[ "${1:-}" != arm64 ] || ROOT_PACKAGES+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-system-arm)
 	ROOT=root-$(echo "${ROOT_PACKAGES[*]}" | digest)
 	stage "$ROOT" 4 "Making a Debian 13 root with the toolchain (about 2 minutes)" make_root
+	GUEST_ROOT=/
+	[ "${1:-}" = arm64 ] || return 0
+
+	GUEST_ROOT=/cache/root-arm64-$({ echo "${GUEST_PACKAGES[*]}"; declare -f make_arm64_root; } | digest)
+	stage "${GUEST_ROOT#/cache/}" 1 "Making a Debian 13 root for arm64 (about 1 minute)" make_arm64_root
+	ROOT_BINDS+=(--ro-bind "$CACHE" "$GUEST_ROOT/cache" --ro-bind "$TOP" "$GUEST_ROOT/src")
 }
 
 # in_root COMMAND...

@@ -68,7 +68,7 @@ destdir() {
 
 	run adopt MODULES=rdma_ucm DESTDIR="$SCRATCH/root"
 	file=$(find "$SCRATCH/root" -type f)
-	expect_match "$file" '/lib/modules/7\.3[^/]*/updates/rdma_cm_rs-adopted/rdma_ucm\.ko$'
+	expect_match "$file" '/lib/modules/[^/]+/updates/rdma_cm_rs-adopted/rdma_ucm\.ko$'
 	grep -qa rdma_rs_reject "$file"
 	expect_fail compgen -G "$ADOPTED/*"
 	run unadopt DESTDIR="$SCRATCH/root"

@@ -7,7 +7,7 @@
 #
 # Installs the package, and then a git clone, in a clean Debian 13 root that has
 # only the package's dependencies and two kernels' headers. The tests build on
-# each other.
+# each other. For an arm64 kernel, the root has a cross compiler.
 
 # shellcheck source=scripts/lib/build.sh
 . "$(dirname "$0")/../../scripts/lib/build.sh"
@@ -15,7 +15,8 @@
 . "$TOP/selftests/lib.sh"
 
 make_clean_root() {
-	bootstrap "$CACHE/$1" --customize-hook="chroot \"\$1\" sh -c 'apt-get update &&
+	bootstrap "$CACHE/$1" --skip=cleanup/apt/lists --customize-hook="chroot \"\$1\" sh -c '
+		dpkg --add-architecture $ARCHITECTURE && apt-get update &&
 		apt-get install -y --no-install-recommends ${packages[*]}'"
 }
 
@@ -76,9 +77,22 @@ make_explains() {
 	git clone -q "file://$TOP" "$root/work/clone"
 	refuses 'not a configured kernel.*KDIR=' make -C clone KDIR=/nowhere
 	refuses 'without CONFIG_RUST.*KDIR=' make -C clone KDIR="/lib/modules/$old/build"
-	refuses 'another Rust compiler.*RUSTC=' "${make[@]}" RUSTC=gcc
+	refuses 'another Rust compiler.*apt-get install --allow-downgrades rustc=1[^ ]* rust-src=.*RUSTC=' \
+		"${make[@]}" RUSTC=gcc
+	refuses 'bindgen loses the members.*LIBCLANG_PATH=' "${make[@]}" BINDGEN=true
 	refuses 'no Rust metadata.*make metadata' "${make[@]}"
 	refuses 'run make first' "${make[@]}" install
+}
+
+# As if apt had brought the source of a newer kernel.
+other_source_is_explained() {
+	local status=$root/var/lib/dpkg/status
+
+	cp "$status" "$root/work/status"
+	defer mv "$root/work/status" "$status"
+	sed -i "/^Package: $source\$/,/^\$/s/^Version: .*/Version: 9.9-1/" "$status"
+	refuses "source of kernel .* is not installed.*apt-get install --allow-downgrades $source=${version//+/.}" \
+		"${make[@]}" metadata
 }
 
 clone_stages() {
@@ -106,15 +120,17 @@ clone_goes() {
 	nothing_is_left
 }
 
-export KERNEL=stock
+export KERNEL
 need_kernel
+[[ $KERNEL_DIR == stock-* ]] || { KERNEL=stock; need_kernel; }
 read -r release version <"$CACHE/$DEBIAN/release"
 modules=/lib/modules/$release
 make=(make -C clone KDIR="$modules/build")
 
-read -ra packages < <(sed -n 's/,//g; s/^Depends: //p' "$TOP/packaging/control")
-packages=("${packages[@]/%-$KERNEL_SERIES/-$KERNEL_SERIES=$version}" linux-headers-amd64
-	  linux-{headers,modules}-"$release=$version")
+source=linux-source-$(series_of "$release")
+read -ra packages < <(sed -n 's/linux-source-[^,]*,//; s/,//g; s/^Depends: //p' "$TOP/packaging/control")
+packages+=("$source=$version" linux-headers-amd64 linux-{headers,modules}-"$release:$ARCHITECTURE=$version")
+[ "$ARCHITECTURE" = amd64 ] || packages+=(crossbuild-essential-arm64 binutils-multiarch)
 name=clean-$(digest <<<"${packages[*]}")
 stage "$name" 5 "Making a clean Debian 13 root (about 2 minutes)" make_clean_root
 [ "${1:-}" != --prepare ] || exit 0
@@ -126,11 +142,12 @@ cp -al "$CACHE/$name/." "$root"
 mkdir "$root/work"
 cp "$("$TOP/scripts/make-deb")" "$root/work/package.deb"
 
-t "the package builds for Debian's 7.3 kernel, and skips its 6.x with a reason" package_installs
+t "the package builds for the kernel of Debian's backports, and skips its 6.x with a reason" package_installs
 t "installing a kernel that cannot take the module still succeeds" old_kernel_installs
 t "the packaged module lists GIDs, and outside Rust and C consumers work" consumers_work
 t "removing the package leaves nothing behind" package_goes
 t "make names the cause and the cure when a kernel does not suit" make_explains
+t "the source of another kernel gets the apt command for the right one" other_source_is_explained
 t "a clone installs under DESTDIR and INSTALL_MOD_PATH, and only there" clone_stages
 t "a clone installs with the NVMe target, which loads, and outside consumers work" clone_installs
 t "make uninstall leaves nothing behind" clone_goes

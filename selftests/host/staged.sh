@@ -76,7 +76,7 @@ build_consumers ulp ONLY= || die "the NVMe target did not build."
 close_build
 stage=$(cd "$TOP" && mktemp -d build/staged.XXXXXX)
 defer rm -rf "$TOP/$stage"
-modules=$stage/lib/modules/$(<"$CACHE/$KERNEL_DIR/obj/include/config/kernel.release")
+modules=$stage/lib/modules/$(kernel_release)
 mkdir -p "$TOP/$modules" "$TOP/$stage/work"
 touch "$TOP/$modules"/modules.{dep,order,builtin,builtin.modinfo}
 

@@ -26,6 +26,15 @@ host_address() {
 	from=${1%1}2
 }
 
+# keep_order LINK...: has one CPU receive. veth reorders packets on PREEMPT_RT, and rxe then fails reads.
+keep_order() {
+	local link
+
+	for link; do
+		echo 1 | tee "/sys/class/net/$link"/queues/rx-*/rps_cpus >/dev/null
+	done
+}
+
 # add_fabric KIND...
 add_fabric() {
 	local kind near far device
@@ -36,6 +45,7 @@ add_fabric() {
 	set_knob /proc/sys/net/ipv4/conf/all/arp_ignore 1
 	for kind; do
 		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64" "${IP[$kind]%1}2/24"
+		[[ $kind == siw || $(</proc/version) != *PREEMPT_RT* ]] || keep_order "$near" "$far"
 		# shellcheck disable=SC2034 # The test scripts use it.
 		NEAR[$kind]=$near
 		add_rdma "${kind/dma/rxe}" device "$near"

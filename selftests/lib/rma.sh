@@ -72,6 +72,11 @@ rma() {
 	ctl rdma_rs_rma "$@" >/dev/null || fail "$*: $REPLY"$'\n'"$(dmesg -t | tail -n 4)"
 }
 
+# can_pass KIND CASE: the siw of Linux 7.2 lets a peer read any region.
+can_pass() {
+	[[ $1 != siw || $2 != wrong_access ]] || ! is_linux 7.2
+}
+
 # run_case KIND CASE: the adapter must also have no complaint, and keep no mapping.
 run_case() {
 	local slots
