@@ -214,6 +214,11 @@ impl QpInner {
         let mut attr = init.to_raw(this.qp_type, &this.shape.needs);
         attr.event_handler = Some(upcall::event);
         attr.qp_context = Arc::as_ptr(this).cast_mut().cast();
+        let is_inliner = INLINERS.contains(&init.pd.device().driver());
+        // mthca refuses a queue pair for which any are asked.
+        if !is_inliner {
+            attr.cap.max_inline_data = 0;
+        }
 
         let raw = if let Some(&ForId { id, .. }) = for_id {
             // SAFETY: By the invariants of `ForId` the id can take a queue pair. By those of
@@ -235,7 +240,7 @@ impl QpInner {
         this.num.store(unsafe { (*raw).qp_num }, Relaxed);
         // Not all of them do for datagrams.
         let inlines = this.qp_type == QpType::Rc
-            && INLINERS.contains(&init.pd.device().driver())
+            && is_inliner
             && attr.cap.max_inline_data >= this.shape.inline_size;
         this.inlines.store(inlines, Relaxed);
         // INVARIANT: It was made from `resources`.

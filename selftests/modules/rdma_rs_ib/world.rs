@@ -262,7 +262,8 @@ pub(crate) fn make_qp(
     let cq = Cq::new::<IbTest>(&device, init)?;
     let world = world.clone();
     let traffic = Arc::new(Traffic { world, side }, GFP_KERNEL)?;
-    let qp = make(&QpInit::new(&pd, &cq), traffic)?;
+    // As mthca does, these adapters refuse a queue pair for which inline bytes are asked.
+    let qp = make(&QpInit::new(&pd, &cq).inline_size(16), traffic)?;
     qp.post_recv(KVec::from_elem(0, 128, GFP_KERNEL)?)?;
     Ok((pd, qp))
 }
