@@ -39,13 +39,13 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `bytes` are initialised, not empty and `_memory`'s. They are mapped at `address` on `device` in both
+/// `bytes` are initialised, not empty and `memory`'s. They are mapped at `address` on `device` in both
 /// directions, and are the CPU's except while a request that owns this value has them.
 pub struct DmaBuffer {
     bytes: *mut [u8],
     address: u64,
     needs_sync: bool,
-    _memory: Memory,
+    memory: Memory,
     device: DeviceRef,
 }
 
@@ -54,10 +54,9 @@ unsafe impl Send for DmaBuffer {}
 // SAFETY: A shared reference only reads them.
 unsafe impl Sync for DmaBuffer {}
 
-// They are only kept.
-#[allow(dead_code)]
 enum Memory {
-    Vector(KVec<u8>),
+    // It is only kept.
+    Vector(#[allow(dead_code)] KVec<u8>),
     Page(Page),
 }
 
@@ -90,9 +89,9 @@ impl DmaBuffer {
 
     /// # Safety
     ///
-    /// `bytes` are initialised, and `_memory`'s.
+    /// `bytes` are initialised, and `memory`'s.
     #[track_caller]
-    unsafe fn map(device: &Device, bytes: *mut [u8], _memory: Memory) -> Result<Self> {
+    unsafe fn map(device: &Device, bytes: *mut [u8], memory: Memory) -> Result<Self> {
         if bytes.is_empty() {
             return Err(EINVAL);
         }
@@ -107,9 +106,18 @@ impl DmaBuffer {
             address,
             // SAFETY: The device is valid, and this is the address of a mapping on it.
             needs_sync: unsafe { bindings::ib_dma_need_sync(device.as_ptr(), address) },
-            _memory,
+            memory,
             device,
         })
+    }
+
+    /// Returns the page that the bytes start, if they have one of their own.
+    #[inline]
+    pub(super) fn page(&self) -> Option<*mut bindings::page> {
+        match &self.memory {
+            Memory::Page(page) => Some(page.as_ptr()),
+            Memory::Vector(_) => None,
+        }
     }
 
     /// Returns whether a sync does anything: `dma_need_sync`.

@@ -24,7 +24,10 @@ use crate::{
         read_once, //
     },
 };
-use core::ptr;
+use core::{
+    mem,
+    ptr, //
+};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -32,6 +35,12 @@ use kernel::{
 };
 
 const SIGNALLED: c_int = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
+
+// Their `Default` is a call.
+// SAFETY: Zeros are a valid request.
+const BLANK_SEND: bindings::ib_send_wr = unsafe { mem::zeroed() };
+// SAFETY: Zeros are a valid request.
+const BLANK_RECEIVE: bindings::ib_recv_wr = unsafe { mem::zeroed() };
 
 /// Returns a receive of `sges` that reports to `cqe`.
 #[inline]
@@ -43,7 +52,7 @@ pub(super) fn receive(
         num_sge: sges.len() as c_int,
         // Drivers only read them.
         sg_list: sges.as_ptr().cast_mut(),
-        ..Default::default()
+        ..BLANK_RECEIVE
     };
     wr.__bindgen_anon_1.wr_cqe = cqe;
     wr
@@ -74,7 +83,7 @@ pub(super) fn rdma(
             opcode,
             num_sge: sges.len() as c_int,
             sg_list: sges.as_ptr().cast_mut(),
-            ..Default::default()
+            ..BLANK_SEND
         },
         remote_addr: remote.address,
         rkey: remote.key,
@@ -224,7 +233,7 @@ impl Open<'_> {
         };
         let mut wr = bindings::ib_send_wr {
             opcode,
-            ..Default::default()
+            ..BLANK_SEND
         };
         if let Some(immediate) = options.immediate {
             // siw refuses this too, but keeps the request and later completes it.

@@ -4,13 +4,17 @@
 //!
 //! C header: [`include/linux/scatterlist.h`](srctree/include/linux/scatterlist.h)
 
-use super::mapping::{
-    is_linear,
-    Whereabouts, //
+use super::{
+    mapping::{
+        is_linear,
+        Whereabouts, //
+    },
+    DmaBuffer,
 };
 use crate::sys::bindings;
 use core::{
     marker::PhantomData,
+    mem,
     ops::Range, //
 };
 use kernel::{
@@ -101,6 +105,17 @@ impl SgList<'_> {
     }
 }
 
+/// # Safety
+///
+/// `page` is valid, and has `len` bytes at `offset`.
+#[inline(always)]
+unsafe fn set(entry: &mut bindings::scatterlist, page: *mut bindings::page, offset: u32, len: u32) {
+    // SAFETY: Zeros are a valid entry. Its `Default` is a call.
+    *entry = unsafe { mem::zeroed() };
+    // SAFETY: The entry is writable and no link of a chain, and the caller vouches for the rest.
+    unsafe { bindings::sg_set_page(entry, page, len, offset) };
+}
+
 /// Room for the entries of a scatter list, as `struct sg_table`. It can be filled again and again.
 ///
 /// With one of these beside them, a buffer's own vectors are read, written and exposed without a
@@ -150,6 +165,26 @@ impl SgTable {
         Ok(unsafe { self.finish(self.starts.len(), len) })
     }
 
+    /// Lists `range` of `buffer` as [`Self::list`] does, or fails with `EINVAL` if that is not within
+    /// it. This is quicker for one that is [in a page](DmaBuffer::in_page), which need not be looked up.
+    #[inline(always)]
+    pub fn list_buffer<'a>(
+        &'a mut self,
+        buffer: &'a mut DmaBuffer,
+        range: Range<usize>,
+    ) -> Result<SgList<'a>> {
+        let len = buffer.get(range.clone()).ok_or(EINVAL)?.len() as u32;
+        let Some(page) = buffer.page().filter(|_| len > 0) else {
+            return self.list(buffer.get_mut(range));
+        };
+        self.starts.clear();
+        let entry = self.entries.first_mut().ok_or(EMSGSIZE)?;
+        // SAFETY: The buffer's bytes start the page, so that has the checked range.
+        unsafe { set(entry, page, range.start as u32, len) };
+        // SAFETY: It was just set, to bytes that are not empty and are borrowed for `'a`.
+        Ok(unsafe { self.finish(1, len) })
+    }
+
     /// Lists `range` of `pages`, or fails with `EMSGSIZE` as [`Self::list`] does.
     ///
     /// # Safety
@@ -162,16 +197,21 @@ impl SgTable {
     ) -> Result<SgList<'a>> {
         self.starts.clear();
         let len = u32::try_from(range.len()).map_err(|_| EMSGSIZE)?;
-        let (mut at, mut count) = (range.start, 0);
-        while at < range.end {
-            let entry = self.entries.get_mut(count).ok_or(EMSGSIZE)?;
-            let page = pages.get(at / PAGE_SIZE).ok_or(EINVAL)?;
-            let offset = at % PAGE_SIZE;
-            let part = (PAGE_SIZE - offset).min(range.end - at);
-            *entry = Default::default();
-            // SAFETY: The entry is writable and no link of a chain, and the bytes are within the page.
-            unsafe { bindings::sg_set_page(entry, page.as_ptr(), part as u32, offset as u32) };
-            (at, count) = (at + part, count + 1);
+        let touched = match len {
+            0 => &[],
+            _ => {
+                let touched = range.start / PAGE_SIZE..range.end.div_ceil(PAGE_SIZE);
+                pages.get(touched).ok_or(EINVAL)?
+            }
+        };
+        let count = touched.len();
+        let entries = self.entries.get_mut(..count).ok_or(EMSGSIZE)?;
+        let (mut offset, mut left) = ((range.start % PAGE_SIZE) as u32, len);
+        for (entry, page) in entries.iter_mut().zip(touched) {
+            let part = (PAGE_SIZE as u32 - offset).min(left);
+            // SAFETY: The bytes are within the page.
+            unsafe { set(entry, page.as_ptr(), offset, part) };
+            (offset, left) = (0, left - part);
         }
         // SAFETY: That many were set above, to pages that are borrowed for `'a`.
         Ok(unsafe { self.finish(count, len) })
@@ -214,9 +254,8 @@ impl SgTable {
         };
         let address = start.expose_provenance();
         let (offset, len) = ((address % PAGE_SIZE) as u32, part.len() as u32);
-        *entry = Default::default();
-        // SAFETY: The entry is writable and no link of a chain, and the bytes are within the page.
-        unsafe { bindings::sg_set_page(entry, page, len, offset) };
+        // SAFETY: The bytes are within the page.
+        unsafe { set(entry, page, offset, len) };
         Ok(self.starts.push_within_capacity(address)?)
     }
 }

@@ -76,6 +76,15 @@ pub(crate) fn tables(rig: &Rig) -> Result {
     })?;
     let mut job = a.log.good(By::Write)?;
 
+    // A mapped buffer is listed from its page, if it has one, and never beyond its end.
+    let in_page = DmaBuffer::in_page(&rig.device, 100, GFP_KERNEL)?;
+    for mut buffer in [in_page, DmaBuffer::new(&rig.device, patterned(4, 0..100)?)?] {
+        let list = job.table.list_buffer(&mut buffer, 10..100)?;
+        check!((list.entries(), list.byte_len()) == (1, 90));
+        check!(job.table.list_buffer(&mut buffer, 7..7)?.entries() == 0);
+        check!(job.table.list_buffer(&mut buffer, 10..101).err() == Some(EINVAL));
+    }
+
     // That is too much for kmalloc.
     job.large = KVVec::with_capacity(5 << 20, GFP_KERNEL)?;
     job.large.resize(LEN + 3, 0, GFP_KERNEL)?;
