@@ -68,6 +68,7 @@ static int adopt(struct device *dev)
 	wrap_cq_ops(ibdev);
 	wrap_qp_ops(ibdev);
 	wrap_post_ops(ibdev);
+	wrap_srq_ops(ibdev);
 	xa_store(&adapters, ibdev->index, adapter, GFP_KERNEL | __GFP_NOFAIL);
 	dev_info(dev, "does DMA now\n");
 	return 0;
@@ -96,6 +97,12 @@ static struct class_interface interface = {
 	.add_dev = adopt,
 	.remove_dev = abandon,
 };
+
+/* Returns a reference to any RDMA device's, in a test that has one network namespace. */
+struct device *find_device(const char *name)
+{
+	return class_find_device_by_name(interface.class, name);
+}
 
 /* ib_core does not export its class, but gives it to every device. */
 static const struct class *infiniband_class(void)

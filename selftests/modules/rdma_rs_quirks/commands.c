@@ -7,6 +7,8 @@
  *   requests DEVICE      likewise, how many buffers were posted by DMA address
  *   last_writes DEVICE   likewise, how many dead QPs wrote to a buffer as they went
  *   mistake DEVICE NAME  see mistakes.c
+ *   limit DEVICE NAME [VALUE]
+ *                        what a limit of any device was: see limits.c
  *   complaints           likewise, for all adapters; the kernel's log has each
  */
 
@@ -30,6 +32,7 @@ static const char * const habit_names[HABITS] = {
 	[IGNORES_INLINE] = "ignores_inline",
 	[BREAKS_CHAINS] = "breaks_chains",
 	[OUT_OF_REGIONS] = "out_of_regions",
+	[SLOW_COMMANDS] = "slow_commands",
 	[LOSES_MADS] = "loses_mads",
 };
 
@@ -49,6 +52,23 @@ static int flip(struct adapter *adapter, enum habit habit, bool on)
 	return 0;
 }
 
+static int limit(const char *device, const char *name, const char *text, struct seq_buf *reply)
+{
+	struct device *dev __free(put_device) = find_device(device);
+	u32 value;
+	s64 old;
+
+	if (!dev)
+		return -ENODEV;
+	if (text && kstrtou32(text, 0, &value))
+		return -EINVAL;
+	old = swap_limit(rdma_device_to_ibdev(dev), name, text ? &value : NULL);
+	if (old < 0)
+		return old;
+	seq_buf_printf(reply, "%lld\n", old);
+	return 0;
+}
+
 static int run(int argc, char **argv, struct seq_buf *reply)
 {
 	struct adapter *adapter;
@@ -56,6 +76,8 @@ static int run(int argc, char **argv, struct seq_buf *reply)
 
 	if (argc == 1 && !strcmp(argv[0], "complaints"))
 		return take(&complaints, reply);
+	if ((argc == 3 || argc == 4) && !strcmp(argv[0], "limit"))
+		return limit(argv[1], argv[2], argv[3], reply);
 	if (argc < 2 || argc > 3)
 		return -EINVAL;
 

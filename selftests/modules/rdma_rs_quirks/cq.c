@@ -92,7 +92,8 @@ static int quirks_create_cq(struct ib_cq *ibcq, const struct ib_cq_init_attr *at
 
 	cq->adapter = adapter;
 	spin_lock_init(&cq->lock);
-	err = dead_command(adapter) ?: adapter->rxe->create_cq(ibcq, attr, attrs);
+	err = dead_command(adapter) ?: CHECK_LIMIT(adapter, attr->cqe, max_cqe) ?:
+	      adapter->rxe->create_cq(ibcq, attr, attrs);
 	if (err)
 		return err;
 

@@ -82,9 +82,12 @@ static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 	if (!qp->adapter)
 		return to_adapter(ibqp->device)->rxe->post_send(ibqp, wr, bad_wr);
 
-	for (const struct ib_send_wr *each = wr; each; each = each->next)
+	for (const struct ib_send_wr *each = wr; each; each = each->next) {
 		if (!(each->send_flags & IB_SEND_INLINE) || has(qp->adapter, IGNORES_INLINE))
 			check_mapped(ibqp->pd, each->sg_list, each->num_sge);
+		if (each->opcode == IB_WR_RDMA_READ)
+			CHECK_LIMIT(qp->adapter, each->num_sge, max_sge_rd);
+	}
 	if (ibqp->qp_type == IB_QPT_GSI)
 		return post_mad(qp->adapter, ibqp, wr, bad_wr);
 

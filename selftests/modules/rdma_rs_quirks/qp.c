@@ -4,7 +4,11 @@
  * address handles and memory regions that they use.
  */
 
+#include <linux/delay.h>
+
 #include "quirks.h"
+
+#define SLOW_COMMAND_US	8000
 
 /* What a dead queue pair writes to the first byte of its last receive. */
 #define LAST_WRITE	0xde
@@ -34,6 +38,7 @@ static struct ib_mr *quirks_alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32
 	struct adapter *adapter = to_adapter(pd->device);
 	int err = shows(adapter, OUT_OF_REGIONS) ? -ENOMEM : dead_command(adapter);
 
+	err = err ?: CHECK_LIMIT(adapter, pages, max_fast_reg_page_list_len);
 	return err ? ERR_PTR(err) : adapter->rxe->alloc_mr(pd, type, pages);
 }
 
@@ -51,11 +56,15 @@ static int quirks_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
 		return -EINVAL;
 	}
 
+	if (shows(adapter, SLOW_COMMANDS))
+		fsleep(SLOW_COMMAND_US);
+
 	qp->adapter = adapter;
 	qp->ibqp = ibqp;
 	INIT_LIST_HEAD(&qp->node);
 	guard(mutex)(&adapter->lock);
-	err = dead_command(adapter) ?: adapter->rxe->create_qp(ibqp, attr, NULL);
+	err = dead_command(adapter) ?: check_qp_limits(adapter, &attr->cap) ?:
+	      adapter->rxe->create_qp(ibqp, attr, NULL);
 	if (shows(adapter, IGNORES_INLINE))
 		attr->cap.max_inline_data = 0;
 	if (!err && ibqp->qp_type != IB_QPT_GSI)

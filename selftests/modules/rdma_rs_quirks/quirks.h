@@ -52,6 +52,8 @@ enum habit {
 	BREAKS_CHAINS,
 	/* Any driver: it has no memory region left. */
 	OUT_OF_REGIONS,
+	/* Any driver: its firmware takes milliseconds to make a queue pair. */
+	SLOW_COMMANDS,
 	/* Any fabric: management datagrams are sent, and do not arrive. */
 	LOSES_MADS,
 	HABITS
@@ -159,6 +161,7 @@ extern struct mutex adapters_lock;
 extern atomic_t complaints;
 struct adapter *to_adapter(struct ib_device *ibdev);
 struct adapter *find_adapter(const char *name);
+struct device *find_device(const char *name);
 void complain(struct adapter *adapter, const char *what);
 
 /* commands.c */
@@ -176,6 +179,18 @@ void check_mapped(struct ib_pd *pd, const struct ib_sge *sges, int count);
 
 /* drain.c */
 void offer_drain(struct adapter *adapter, bool offer);
+
+/* limits.c */
+s64 swap_limit(struct ib_device *ibdev, const char *name, const u32 *value);
+int check_limit(struct adapter *adapter, u32 wanted, u32 most, const char *what);
+int check_qp_limits(struct adapter *adapter, const struct ib_qp_cap *cap);
+void wrap_srq_ops(struct ib_device *ibdev);
+
+#define CHECK_LIMIT(on, wanted, field) ({						\
+	struct adapter *__on = (on);							\
+											\
+	check_limit(__on, wanted, __on->ibdev->attrs.field, #field " was exceeded");	\
+})
 
 /* mistakes.c */
 int make_mistake(struct ib_device *ibdev, const char *which);
