@@ -7,135 +7,179 @@ use crate::{
         Adapters,
         Claim, //
     },
-    capsule::{
-        Capsule,
-        MAX_TRANSFER, //
-    },
+    capsule::Capsule,
+    command::CQE_LEN,
+    fit::Fit,
     handshake::{
         Refusal,
         Wish, //
     },
     link::{
         Link,
-        Wire,
-        CQE_LEN, //
+        QpHandler,
+        Queue, //
     },
     nvmet::{
         self,
-        Queue, //
+        PortConfig,
+        QueueConfig, //
     },
+    Target,
 };
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     sync::{
+        new_mutex,
         Arc,
+        Mutex,
         SetOnce, //
     }, //
 };
 use rdma_cm_rs::{
     cm::*,
     compat::ENOTCONN,
+    device::{
+        Device,
+        DeviceRef, //
+    },
     verbs::*, //
 };
-
-/// How many commands of a queue move their data at once. Others wait for room.
-const IO_TRANSFERS: u32 = 32;
-const ADMIN_TRANSFERS: u32 = 2;
 
 /// The handler of a port's listener.
 #[derive(Clone)]
 pub(crate) struct Acceptor {
-    pub(crate) port: nvmet::Port,
-    pub(crate) adapters: Adapters,
-    /// The most in-capsule data.
-    pub(crate) data_size: u32,
-    pub(crate) max_depth: u32,
+    id: u16,
+    port: nvmet::Port,
+    adapters: Adapters,
+    wanted: Fit,
+    wants_protection: bool,
+    /// The indices of the devices about which the log has been told.
+    reported: Arc<Mutex<KVec<u32>>>,
 }
 
 impl Acceptor {
-    fn prepare(&self, request: &mut ConnectRequest, wish: Wish) -> Result<Warden> {
-        let (device, depth) = (request.device()?, wish.depth);
-        let (count, data_size) = match wish.is_admin() {
-            true => (ADMIN_TRANSFERS, 0),
-            false => (IO_TRANSFERS, self.data_size),
-        };
-        let transfers = Transfers::new(count.min(depth), MAX_TRANSFER.div_ceil(PAGE_SIZE as u32));
-        // With one to spare, a command too many arrives and is seen.
-        let receives = depth + 1;
-        // A response after a write takes two, beside those that are unsignalled.
-        let send_depth = depth.max(3);
-        let entries = send_depth + transfers.cq_entries(&device)?;
-        let (equipment, _claim) =
-            self.adapters
-                .equip(&device, entries, receives, self.data_size)?;
+    pub(crate) fn new(
+        port: nvmet::Port,
+        config: &PortConfig,
+        adapters: &Adapters,
+        wanted: Fit,
+    ) -> Result<Self> {
+        Ok(Self {
+            id: config.id,
+            port,
+            adapters: adapters.clone(),
+            wanted,
+            wants_protection: config.wants_protection,
+            reported: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+        })
+    }
 
-        let init = QpInit::new(&equipment.pd, &equipment.cq)
-            .send_depth(send_depth)
-            .send_sges(2)
-            .recv_depth(receives)
-            .recv_sges(Capsule::segments(data_size))
-            .inline_size(CQE_LEN as u32)
-            .transfers(transfers);
-        let init = equipment.srq.as_ref().map_or(init, |srq| init.srq(srq));
-        let wire = Arc::new(
-            Wire {
-                queue: SetOnce::new(),
-            },
-            GFP_KERNEL,
-        )?;
-        let qp = request.create_qp(&init, wire.clone())?;
-        if equipment.srq.is_none() {
-            for _ in 0..receives {
-                qp.post_recv(Capsule::new(&device, data_size)?)?;
+    pub(crate) fn close_queues(&self) {
+        self.port.close_queues();
+    }
+
+    /// Returns the port's sizes on `device`, and logs once what the port does not get there. Sleeps.
+    ///
+    /// There are none if the operator counts on T10 protection that `device` has.
+    pub(crate) fn fit(&self, device: &Device) -> Option<Fit> {
+        let (id, fit) = (self.id, self.wanted.on(device));
+        let is_refused = self.wants_protection && Limits::of(device).has(Capability::Integrity);
+        let mut reported = self.reported.lock();
+        if !reported.contains(&device.index()) {
+            // Without memory it is only logged again.
+            let _ = reported.push(device.index(), GFP_KERNEL);
+            let name = device.name();
+            if is_refused {
+                pr_err!("port {id}: param_pi_enable is refused: only nvmet-rdma can use the T10 protection of {name}\n");
+            } else if self.wants_protection {
+                pr_warn!("port {id}: param_pi_enable is ignored: {name} has no T10 protection\n");
             }
+            fit.reductions(&self.wanted, |size, from, to| {
+                pr_warn!("port {id}: {name} reduces {size} from {from} to {to}\n");
+            });
+        }
+        (!is_refused).then_some(fit)
+    }
+
+    fn prepare(
+        &self,
+        request: &mut ConnectRequest,
+        device: &DeviceRef,
+        fit: Fit,
+        wish: Wish,
+    ) -> Result<CmHandler> {
+        let sizes = fit.queue(device, wish.depth, wish.is_admin())?;
+        let (equipment, _claim) = self.adapters.equip(device, &fit, wish.is_admin())?;
+        // Its handler waits whenever a backend does, so no other queue may depend on it.
+        let cq = CqInit::new(sizes.cq_entries).vector(equipment.vector);
+        let cq = Cq::new::<Target>(device, cq)?;
+        let init = QpInit::new(&equipment.pd, &cq)
+            .send_depth(sizes.send_depth)
+            .send_sges(sizes.send_sges)
+            .inline_size(CQE_LEN as u32)
+            .transfers(sizes.transfers);
+        let init = match &equipment.shared {
+            Some(shared) => init.srq(&shared.srq),
+            None => init
+                .recv_depth(sizes.receives)
+                .recv_sges(Capsule::segments(fit.data_size)),
+        };
+        let handler = QpHandler {
+            queue: SetOnce::new(),
+        };
+        let handler = Arc::new(handler, GFP_KERNEL)?;
+        let qp = request.create_qp(&init, handler.clone())?;
+        for _ in 0..sizes.receives {
+            qp.post_recv(Capsule::new(device, fit.data_size)?)?;
         }
 
         // The queue comes last. Its end closes the id, which a reject would still need.
-        let addresses = request
-            .local_addr()
-            .zip(request.peer_addr())
-            .ok_or(ENOTCONN)?;
-        let link = Link::new(
-            Id::clone(request),
-            qp,
-            equipment.srq.clone(),
-            &device,
-            depth,
-            send_depth,
-        );
-        let queue = Queue::new(&self.port, (addresses.0.ip(), addresses.1.ip()), link)?;
-        wire.queue.populate(queue.clone());
-        Ok(Warden { queue, _claim })
+        let config = QueueConfig {
+            target: request.local_addr().ok_or(ENOTCONN)?.ip(),
+            host: request.peer_addr().ok_or(ENOTCONN)?.ip(),
+            is_admin: wish.is_admin(),
+            max_depth: fit.depth,
+            mdts: fit.mdts,
+        };
+        let id = Id::clone(request);
+        let link = Link::new(id, qp, equipment.shared, device, fit, &sizes);
+        let queue = nvmet::Queue::new(&self.port, config, link)?;
+        handler.queue.populate(queue.clone());
+        Ok(CmHandler { queue, _claim })
     }
 
-    fn judge(&self, request: &mut ConnectRequest, data: &[u8]) -> Result<(Wish, Warden), Refusal> {
-        let wish = Wish::parse(data, self.max_depth)?;
+    fn judge(
+        &self,
+        request: &mut ConnectRequest,
+        data: &[u8],
+    ) -> Result<(Wish, Limits, CmHandler), Refusal> {
+        let device = request.device().map_err(|_| Refusal::NoResources)?;
+        let fit = self.fit(&device).ok_or(Refusal::NoResources)?;
+        let wish = Wish::parse(data, fit.depth)?;
         if request.params().initiator_depth == 0 {
             return Err(Refusal::ReadDepth);
         }
-        let warden = self.prepare(request, wish).map_err(|error| {
+        let handler = self.prepare(request, &device, fit, wish).map_err(|error| {
             pr_err!("cannot make a queue of depth {}: {error:?}\n", wish.depth);
             Refusal::NoResources
         })?;
-        Ok((wish, warden))
+        Ok((wish, Limits::of(&device), handler))
     }
 }
 
 impl ListenHandler for Acceptor {
     fn request(&mut self, mut request: ConnectRequest, data: &[u8]) {
-        let answered: Result = match (self.judge(&mut request, data), request.device()) {
-            (Ok((wish, warden)), Ok(device)) => {
+        let answered: Result = match self.judge(&mut request, data) {
+            Ok((wish, limits, handler)) => {
                 let granted = wish.granted();
                 let params = ConnParams::new()
-                    .depths_for(request.params(), &Limits::of(&device))
+                    .depths_for(request.params(), &limits)
                     .responder_resources(0)
                     .private_data(&granted);
-                let connection = request.accept(&params, warden);
+                let connection = request.accept(&params, handler);
                 connection.map(Connection::detach).map_err(Error::from)
             }
-            (judged, _) => {
-                let refusal = judged.err().unwrap_or(Refusal::NoResources);
+            Err(refusal) => {
                 pr_debug!("rejecting {:?}: {refusal:?}\n", request.peer_addr());
                 let rejected = request.reject(&refusal.message(), RejectReason::CONSUMER_DEFINED);
                 rejected.map_err(Error::from)
@@ -155,12 +199,12 @@ impl ListenHandler for Acceptor {
 }
 
 /// The handler of a queue's connection. The queue ends with it.
-struct Warden {
-    queue: Arc<Queue<Link>>,
+struct CmHandler {
+    queue: Queue,
     _claim: Claim,
 }
 
-impl ConnectionHandler for Warden {
+impl ConnectionHandler for CmHandler {
     fn event(&mut self, _id: &Id, event: Event<'_>) {
         if matches!(
             event,
@@ -171,7 +215,7 @@ impl ConnectionHandler for Warden {
     }
 }
 
-impl Drop for Warden {
+impl Drop for CmHandler {
     fn drop(&mut self) {
         self.queue.close();
     }

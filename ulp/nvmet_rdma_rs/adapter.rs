@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the queues of one port on one device share. It lasts as long as any of them.
+//! What the queues of all ports on one device share. It lasts as long as any of them.
 
 use crate::{
     capsule::Capsule,
-    module_parameters,
-    Target,
-    USE_SRQ, //
+    fit::Fit,
+    Target, //
 };
 use kernel::{
     prelude::*,
@@ -17,7 +16,6 @@ use kernel::{
     }, //
 };
 use rdma_cm_rs::{
-    compat::value_of,
     device::DeviceRef,
     verbs::*, //
 };
@@ -34,69 +32,75 @@ impl SrqHandler for Refiller {
     }
 }
 
+/// A shared receive queue.
+#[derive(Clone)]
+pub(crate) struct SharedReceives {
+    pub(crate) srq: Srq<Refiller>,
+    /// The room for data in each of its capsules.
+    pub(crate) data_size: u32,
+    pd: Pd,
+    index: u32,
+}
+
 struct Adapter {
     device: DeviceRef,
     users: usize,
-    cqs: CqPool,
-    /// The protection domain of the shared receive queues, if they are wanted and the device has any.
-    pd: Option<Pd>,
-    /// Each with its completion vector.
-    srqs: KVec<(u32, Srq<Refiller>)>,
+    /// The completion vector of the latest I/O queue.
+    turn: u32,
+    shared: KVec<SharedReceives>,
 }
 
 impl Adapter {
-    fn new(device: &DeviceRef) -> Result<Self> {
-        let shares = USE_SRQ.value() && Limits::of(device).max_srq > 0;
-        if USE_SRQ.value() && !shares {
-            pr_info!("{} has no shared receive queues\n", device.name());
+    /// There is one for each vector, and another where a later port has larger capsules.
+    fn shared_receives(&mut self, fit: &Fit, vector: u32) -> Result<SharedReceives> {
+        let most = Limits::of(&self.device).max_srq;
+        let (index, data_size) = (vector.checked_rem(most).unwrap_or(0), fit.data_size);
+        let serves = |it: &&SharedReceives| it.index == index && it.data_size >= data_size;
+        if let Some(known) = self.shared.iter().find(serves) {
+            return Ok(known.clone());
         }
-        Ok(Self {
-            device: device.clone(),
-            users: 0,
-            cqs: CqPool::new::<Target>(device, PollContext::Workqueue)?,
-            pd: shares.then(|| Pd::new::<Target>(device)).transpose()?,
-            srqs: KVec::new(),
-        })
+        let pd = Pd::new::<Target>(&self.device)?;
+        let handler = Arc::new(Refiller, GFP_KERNEL)?;
+        let srq = Srq::new(&pd, fit.srq_size, Capsule::segments(data_size), handler)?;
+        for _ in 0..fit.srq_size {
+            srq.post_recv(Capsule::new(&self.device, data_size)?)?;
+        }
+        let new = SharedReceives {
+            srq,
+            data_size,
+            pd,
+            index,
+        };
+        self.shared.push(new.clone(), GFP_KERNEL)?;
+        Ok(new)
     }
 
-    /// `entries` are those of a queue's sends, and `depth` those of receives of its own.
-    fn equip(&mut self, entries: u32, depth: u32, data_size: u32) -> Result<Equipment> {
-        let Some(pd) = self.pd.clone() else {
-            // A domain of its own keeps other hosts from the keys of its reads, on iWARP.
-            let pd = Pd::new::<Target>(&self.device)?;
-            let cq = self.cqs.get(entries + depth, None)?;
-            return Ok(Equipment { pd, cq, srq: None });
-        };
-        // Its completions share a queue with those of the sends.
-        let limits = Limits::of(&self.device);
-        let depth = limits.max_srq_wr.min(limits.max_cqe / 2);
-        let depth = depth.min(value_of(&module_parameters::srq_size));
-        let cq = self.cqs.get(entries.saturating_add(depth), None)?;
-        let known = self.srqs.iter().find(|it| it.0 == cq.vector());
-        let mut srq = known.map(|it| it.1.clone());
-        if srq.is_none() {
-            let (segments, handler) = (
-                Capsule::segments(data_size),
-                Arc::new(Refiller, GFP_KERNEL)?,
-            );
-            let new = srq.insert(Srq::new(&pd, depth, segments, handler)?);
-            for _ in 0..depth {
-                new.post_recv(Capsule::new(&self.device, data_size)?)?;
-            }
-            self.srqs.push((cq.vector(), new.clone()), GFP_KERNEL)?;
+    fn equip(&mut self, fit: &Fit, is_admin: bool) -> Result<Equipment> {
+        let mut vector = 0;
+        if !is_admin {
+            let vectors = Limits::of(&self.device).completion_vectors;
+            vector = (self.turn + 1).checked_rem(vectors).unwrap_or(0);
+            self.turn = vector;
         }
-        Ok(Equipment { pd, cq, srq })
+        let shared = (fit.srq_size > 0).then(|| self.shared_receives(fit, vector));
+        let shared = shared.transpose()?;
+        let pd = match &shared {
+            Some(shared) => shared.pd.clone(),
+            // A domain of its own keeps other hosts from the keys of its reads, on iWARP.
+            None => Pd::new::<Target>(&self.device)?,
+        };
+        Ok(Equipment { pd, vector, shared })
     }
 }
 
 /// What one queue pair is made from.
 pub(crate) struct Equipment {
     pub(crate) pd: Pd,
-    pub(crate) cq: Cq,
-    pub(crate) srq: Option<Srq<Refiller>>,
+    pub(crate) vector: u32,
+    pub(crate) shared: Option<SharedReceives>,
 }
 
-/// The adapters of one port.
+/// The adapters that have queues.
 #[derive(Clone)]
 pub(crate) struct Adapters(Arc<Mutex<KVec<Adapter>>>);
 
@@ -105,22 +109,27 @@ impl Adapters {
         Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
 
-    /// Equips a queue as [`Adapter::equip`] does. It keeps the claim for as long as it lasts.
+    /// Equips a queue, which keeps the claim for as long as it lasts. Sleeps.
     pub(crate) fn equip(
         &self,
         device: &DeviceRef,
-        entries: u32,
-        depth: u32,
-        data_size: u32,
+        fit: &Fit,
+        is_admin: bool,
     ) -> Result<(Equipment, Claim)> {
         let mut all = self.0.lock();
         let at = all.iter().position(|it| *it.device == **device);
         if at.is_none() {
-            all.push(Adapter::new(device)?, GFP_KERNEL)?;
+            let adapter = Adapter {
+                device: device.clone(),
+                users: 0,
+                turn: 0,
+                shared: KVec::new(),
+            };
+            all.push(adapter, GFP_KERNEL)?;
         }
         let at = at.unwrap_or(all.len() - 1);
         all[at].users += 1;
-        let equipment = all[at].equip(entries, depth, data_size);
+        let equipment = all[at].equip(fit, is_admin);
         drop(all);
         let claim = Claim(self.clone(), device.clone());
         Ok((equipment?, claim))

@@ -25,9 +25,8 @@ pub(crate) const MAX_DATA_SIZE: u32 = if PAGE_SIZE > 16 << 10 {
     16 << 10
 };
 
-/// The longest transfer is 1 MiB.
-pub(crate) const MDTS: u8 = 8;
-pub(crate) const MAX_TRANSFER: u32 = 4096 << MDTS;
+/// The most data that any MDTS allows. A passthru controller reports its own, of up to 256 pages.
+const MAX_TRANSFER: u32 = 256 * PAGE_SIZE as u32;
 
 /// Where a command has its opcode and its SGL descriptor.
 const OPCODE: u16 = 0;
@@ -46,7 +45,6 @@ pub(crate) struct Capsule(KBox<Parts>);
 struct Parts {
     sqe: DmaBuffer,
     data: KVec<DmaBuffer>,
-    data_size: usize,
 }
 
 impl Capsule {
@@ -58,14 +56,7 @@ impl Capsule {
             data.push_within_capacity(DmaBuffer::in_page(device, len, GFP_KERNEL)?)?;
         }
         let sqe = DmaBuffer::new(device, KVec::from_elem(0, SQE_LEN, GFP_KERNEL)?)?;
-        Ok(Self(KBox::new(
-            Parts {
-                sqe,
-                data,
-                data_size,
-            },
-            GFP_KERNEL,
-        )?))
+        Ok(Self(KBox::new(Parts { sqe, data }, GFP_KERNEL)?))
     }
 
     pub(crate) fn segments(data_size: u32) -> u32 {
@@ -76,8 +67,17 @@ impl Capsule {
         self.0.sqe.first_chunk().unwrap_or(&[0; SQE_LEN])
     }
 
-    pub(crate) fn data_size(&self) -> usize {
-        self.0.data_size
+    /// Lists `range` of the data.
+    #[inline(always)]
+    pub(crate) fn list<'a>(
+        &'a mut self,
+        table: &'a mut SgTable,
+        range: Range<usize>,
+    ) -> Result<SgList<'a>> {
+        match range.end <= PAGE_SIZE {
+            true => table.list_buffer(self.0.data.first_mut().ok_or(EINVAL)?, range),
+            false => table.list(self.data(range)),
+        }
     }
 
     /// Returns `range` of the data, a page at a time.
@@ -97,7 +97,7 @@ impl RecvBuffer for Capsule {
 
     #[inline(always)]
     fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
-        let Parts { sqe, data, .. } = &mut *self.0;
+        let Parts { sqe, data } = &mut *self.0;
         segments.push_mapped(sqe)?;
         data.iter_mut().try_for_each(|it| segments.push_mapped(it))
     }
@@ -123,6 +123,7 @@ fn fault<T>(status: u32, at: u16) -> Result<T, Fault> {
 /// Its capsule has `room` for data, of which `received` bytes came with it.
 pub(crate) fn describe(
     sqe: &[u8; SQE_LEN],
+    is_admin: bool,
     room: usize,
     received: usize,
 ) -> Result<(Data, Option<u32>), Fault> {
@@ -145,6 +146,8 @@ pub(crate) fn describe(
             let key = (kind == KEYED_TO_INVALIDATE).then_some(key);
             match len {
                 0 => Ok((Data::None, None)),
+                // A discovery controller has no MDTS, and its log can be of any length.
+                _ if is_admin && !from_host => Ok((Data::ToHost(remote), key)),
                 _ if len > MAX_TRANSFER => fault(NVME_SC_INVALID_FIELD, DESCRIPTOR),
                 _ if from_host => Ok((Data::FromHost(remote), key)),
                 _ => Ok((Data::ToHost(remote), key)),

@@ -1,28 +1,50 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A queue's traffic: each command's way from its capsule, through its data, to its response.
+//! The transport's part of a queue: its commands, and who runs them when.
+//!
+//! The core executes a command in its caller's task, which a backend can hold up for as long as it
+//! likes. That task is the handler of the queue's own completion queue. With a shared receive queue
+//! it is the queue's work item, and the handler only replaces each capsule that it takes. So a
+//! backend that stalls holds nothing that another queue needs.
 
 use crate::{
-    adapter::Refiller,
-    capsule::{
+    adapter::{
+        Adapters,
+        SharedReceives, //
+    },
+    barrier::{
         self,
+        Barrier, //
+    },
+    capsule::{
         Capsule,
-        Data,
-        Fault,
         SQE_LEN, //
+    },
+    command::{
+        self,
+        Command,
+        Context,
+        Request, //
+    },
+    fit::{
+        Fit,
+        QueueSizes, //
     },
     nvmet::{
         self,
-        spec::NVME_SC_INTERNAL,
         PortConfig,
         Transport, //
     },
+    outbox::{
+        self,
+        Job,
+        Outbox, //
+    },
     port::Port,
-    staging::Staging, //
+    staging::Pool, //
 };
 use core::mem;
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::{
@@ -39,291 +61,179 @@ use rdma_cm_rs::{
         new_spinlock_irq,
         value_of,
         SpinLockIrq,
-        ENOBUFS,
         ESHUTDOWN, //
     },
     device::DeviceRef,
     verbs::*,
 };
 
-pub(crate) const CQE_LEN: usize = 16;
+pub(crate) type Queue = Arc<nvmet::Queue<Link>>;
 
-type Queue = Arc<nvmet::Queue<Link>>;
-type Command = nvmet::Command<Link>;
-type Request = nvmet::Request<Link>;
-
-/// One response in this many asks for a completion, which brings the commands of all back.
-const SIGNAL_EVERY: u32 = 16;
-
-/// What a command needs besides the core's part.
-pub(crate) struct Context {
-    /// Until the core is done with it.
-    capsule: Option<Capsule>,
-    /// For the capsule's data, or the page of `staging`.
-    table: SgTable,
-    /// Data that is not in the capsule, and where the host has it.
-    staging: Staging,
-    to_host: Option<RemoteBuffer>,
-    invalidate: Option<u32>,
-    response: DmaBuffer,
+/// A step that calls the core.
+enum Step {
+    Begin(Command),
+    Fetched(Request),
 }
 
-impl Context {
-    fn list(&mut self) -> Result<SgList<'_>> {
-        self.staging.list(&mut self.table)
-    }
-
-    /// Returns whether its data goes in an RDMA write of a scatter list, whose posting sleeps.
-    fn needs_transfer(&self) -> bool {
-        self.to_host.is_some() && self.staging.mapped().is_none()
-    }
-}
-
-/// What the send queue is given.
-pub(crate) enum Job {
-    /// An RDMA read of the command's data.
-    Fetch(Request, RemoteBuffer),
-    /// The response, after an RDMA write of the data if there is any.
-    Respond(Command),
-}
-
-impl SendBuffer for Job {
-    fn bytes(&self) -> &[u8] {
-        &[]
-    }
-
-    #[inline(always)]
-    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
-        let Self::Respond(command) = self else {
-            return Err(EINVAL);
-        };
-        if let (Some(remote), Some(page)) = (command.to_host, command.staging.mapped()) {
-            segments.push_mapped(page, 0..remote.len as usize)?;
-        }
-        command.response.send_segments(segments)
-    }
-}
-
-/// No vector grows: each has room for every command.
+/// No vector grows. Each has room for every command until the queue is closed, and then for none.
+#[derive(Default)]
 struct Lists {
     idle: KVec<Command>,
     /// How many more commands may be made.
     unmade: usize,
-    /// The jobs that wait for room or for a task, oldest first. It has no room once it is closed.
-    waiting: KVec<Job>,
+    /// What the work item has to do for a queue with shared receives, oldest first.
+    steps: KVec<Step>,
 }
 
-// Jobs are moved in and out, and never pinned.
+// Commands are moved in and out, and never pinned.
 impl Unpin for Lists {}
 
-/// The transport's part of a queue. It can be dropped in any context.
+/// It can be dropped in any context.
 #[pin_data]
 pub(crate) struct Link {
     id: Id,
-    qp: Qp<Wire>,
-    srq: Option<Srq<Refiller>>,
-    device: DeviceRef,
+    pub(crate) qp: Qp<QpHandler>,
+    shared: Option<SharedReceives>,
+    pub(crate) device: DeviceRef,
+    pub(crate) fit: Fit,
+    pub(crate) invalidates: bool,
+    /// Whether a page and a response fit one request.
+    pub(crate) sends_pages: bool,
     /// How many more commands the host may send before it gets a response.
     credit: Atomic<i32>,
-    responses: Atomic<u32>,
-    invalidates: bool,
     /// Whether a response was flushed. A shared receive queue may give no other sign of the end.
     flushed: Atomic<bool>,
     #[pin]
     lists: SpinLockIrq<Lists>,
+    #[pin]
+    pub(crate) barrier: Barrier,
+    #[pin]
+    pub(crate) outbox: Outbox,
+    #[pin]
+    pub(crate) pool: Pool,
 }
 
 impl Link {
-    pub(crate) fn new(
+    pub(crate) fn new<'a>(
         id: Id,
-        qp: Qp<Wire>,
-        srq: Option<Srq<Refiller>>,
-        device: &DeviceRef,
-        depth: u32,
-        send_depth: u32,
-    ) -> impl PinInit<Self, Error> + use<'_> {
+        qp: Qp<QpHandler>,
+        shared: Option<SharedReceives>,
+        device: &'a DeviceRef,
+        fit: Fit,
+        sizes: &'a QueueSizes,
+    ) -> impl PinInit<Self, Error> + use<'a> {
         // The host can have seen a send queue's worth of responses whose completions we have not.
-        let most = (depth + send_depth) as usize;
+        let most = (sizes.depth + sizes.send_depth) as usize;
+        let steps = if shared.is_some() { most } else { 0 };
         try_pin_init!(Self {
             id,
             qp,
-            srq,
+            shared,
             device: device.clone(),
-            credit: Atomic::new(depth as i32),
-            responses: Atomic::new(0),
-            flushed: Atomic::new(false),
+            fit,
             invalidates: Limits::of(device).has(Capability::MemoryManagement),
+            sends_pages: sizes.send_sges >= 2,
+            credit: Atomic::new(sizes.depth as i32),
+            flushed: Atomic::new(false),
             lists <- new_spinlock_irq!(Lists {
                 idle: KVec::with_capacity(most, GFP_KERNEL)?,
                 unmade: most,
-                waiting: KVec::with_capacity(most, GFP_KERNEL)?,
+                steps: KVec::with_capacity(steps, GFP_KERNEL)?,
             }),
-        })
-    }
-
-    /// Fails with `EOVERFLOW` if the host has sent more than its queue holds.
-    fn idle_command(&self) -> Result<Command> {
-        if self.credit.fetch_sub(1, Relaxed) <= 0 {
-            return Err(EOVERFLOW);
-        }
-        let mut lists = self.lists.lock();
-        if let Some(command) = lists.idle.pop() {
-            return Ok(command);
-        }
-        lists.unmade = lists.unmade.checked_sub(1).ok_or(EOVERFLOW)?;
-        drop(lists);
-        Command::new(Context {
-            capsule: None,
-            table: SgTable::new(capsule::MAX_DATA_SIZE as usize / PAGE_SIZE, GFP_KERNEL)?,
-            staging: Staging::default(),
-            to_host: None,
-            invalidate: None,
-            response: DmaBuffer::new(&self.device, KVec::from_elem(0, CQE_LEN, GFP_KERNEL)?)?,
-        })
-    }
-
-    fn recycle(&self, capsule: Option<Capsule>) -> Result {
-        capsule.map_or(Ok(()), |capsule| match &self.srq {
-            Some(srq) => Ok(srq.post_recv(capsule)?),
-            None => Ok(self.qp.post_recv(capsule)?),
-        })
-    }
-
-    /// Takes a capsule of a queue that is ending. Other queues may still need it.
-    fn spare(&self, capsule: Option<Capsule>) {
-        let _ = self.recycle(capsule.filter(|_| self.srq.is_some()));
-    }
-
-    /// Sleeps, unless the job is a response that needs no transfer.
-    fn post(&self, job: Job) -> Result<(), PostError<Job>> {
-        let command = match &job {
-            Job::Respond(command) => command,
-            &Job::Fetch(_, remote) => {
-                return self.qp.post_read(job, remote, |job| match job {
-                    Job::Fetch(request, _) => request.context().list(),
-                    Job::Respond(_) => Err(EINVAL),
-                })
-            }
-        };
-        let (to_host, invalidate) = (command.to_host, command.invalidate);
-        let (transfers, is_large) = (command.needs_transfer(), command.staging.is_large());
-        let mut send = SendRequest::new(job).inline();
-        if let Some(key) = invalidate {
-            send = send.invalidate(key);
-        }
-        let Some(remote) = to_host.filter(|_| transfers) else {
-            if let Some(remote) = to_host {
-                send = send.after_write(remote);
-            }
-            // An idle queue keeps its last unsignalled commands, with all their memory.
-            if !is_large && self.responses.fetch_add(1, Relaxed) % SIGNAL_EVERY != 0 {
-                send = send.unsignalled();
-            }
-            return self.qp.post_send(send);
-        };
-        self.qp.post_write_and_send(send, remote, |job, message| {
-            let Job::Respond(command) = job else {
-                return Err(EINVAL);
-            };
-            let context = &mut **command;
-            context.response.send_segments(message)?;
-            context.staging.list(&mut context.table)
+            barrier <- Barrier::new(),
+            outbox <- Outbox::new(most),
+            pool <- Pool::new(),
         })
     }
 }
 
 /// Ends the queue, with its controller unless it was ending anyway.
-fn give_up(queue: &Queue, why: kernel::fmt::Arguments<'_>) {
-    if !queue.id.is_closed() {
-        pr_err!("host {:?}: {why}\n", queue.host());
+pub(crate) fn give_up(queue: &Queue, why: kernel::fmt::Arguments<'_>) {
+    if queue.is_open() && !queue.id.is_closed() {
+        pr_err!("host {:?}: {why}\n", queue.config().host);
         queue.fail();
     }
 }
 
-/// Leaves `job` for [`Transport::resume`], or drops it if the queue is closed.
-fn defer(queue: &Queue, job: Job, first: bool) {
+/// Fails with `EOVERFLOW` if the host has sent more than its queue holds.
+#[inline]
+fn idle_command(queue: &Queue) -> Result<Command> {
+    if queue.credit.fetch_sub(1, Relaxed) <= 0 {
+        return Err(EOVERFLOW);
+    }
     let mut lists = queue.lists.lock();
-    let at = if first { 0 } else { lists.waiting.len() };
-    let refused = lists.waiting.insert_within_capacity(at, job);
+    // Rather than have a Keep Alive wait for passthru, make another.
+    let is_slow = |it: &Command| queue.config().is_admin && it.may_wait();
+    if lists.unmade == 0 || !lists.idle.last().is_some_and(is_slow) {
+        if let Some(command) = lists.idle.pop() {
+            return Ok(command);
+        }
+    }
+    lists.unmade = lists.unmade.checked_sub(1).ok_or(EOVERFLOW)?;
     drop(lists);
+    Command::new(queue, Context::new(&queue.device)?)
+}
+
+/// Keeps a command for later, or drops it if the queue is closed. Those that may wait are used last.
+#[inline(always)]
+fn put_idle(queue: &Queue, command: Command) {
+    if queue.config().is_admin && command.may_wait() {
+        let refused = queue.lists.lock().idle.insert_within_capacity(0, command);
+        return drop(refused);
+    }
+    let refused = queue.lists.lock().idle.push_within_capacity(command);
     drop(refused);
 }
 
-/// Posts `job`, and returns whether it has to wait for room instead.
-fn post(queue: &Queue, job: Job, first: bool) -> bool {
-    match queue.post(job) {
-        Ok(()) => {}
-        Err(refused) if refused.error == ESHUTDOWN => queue.close(),
-        Err(refused) if refused.error == ENOBUFS => {
-            defer(queue, refused.buffer, first);
-            return true;
-        }
-        Err(PostError { error, .. }) => give_up(queue, fmt!("cannot post: {error:?}")),
+/// Takes the capsule out of `arrived`, and gives it to a command. Sleeps.
+#[inline]
+fn take_command(queue: &Queue, arrived: &mut Option<Capsule>, len: usize) -> Result<Command> {
+    let mut command = idle_command(queue)?;
+    if let Some(SharedReceives { srq, data_size, .. }) = &queue.shared {
+        let spare = command.capsule.take();
+        srq.post_recv(spare.map_or_else(|| Capsule::new(&queue.device, *data_size), Ok)?)?;
     }
-    false
+    (command.capsule, command.received) = (arrived.take(), len);
+    Ok(command)
 }
 
-fn submit(queue: &Queue, job: Job) {
-    // The room may have come before the job was left to wait for it.
-    if post(queue, job, false) {
-        queue.wake();
+#[inline(always)]
+fn run(queue: &Queue, step: Step) {
+    match step {
+        Step::Begin(command) => barrier::begin(queue, command),
+        Step::Fetched(request) => {
+            command::fetched(queue, request);
+            barrier::resume(queue);
+        }
     }
 }
 
-/// Takes a command as far as it can go without waiting. `len` is that of its capsule.
-fn begin(queue: &Queue, mut command: Command, capsule: Capsule, len: usize) {
-    let sqe = *capsule.sqe();
-    let described = capsule::describe(&sqe, capsule.data_size(), len - SQE_LEN);
-    (command.capsule, command.to_host, command.invalidate) = (Some(capsule), None, None);
-    let mut request = match command.start(queue, sqe) {
-        Ok(Some(request)) => request,
-        Ok(None) => return,
-        Err(mut command) => return queue.spare(command.capsule.take()),
-    };
-    let (data, key) = match described {
-        Ok(described) => described,
-        Err(Fault(status, at)) => return request.fail(status, Some(at)),
-    };
-    let context = request.context();
-    context.invalidate = key.filter(|_| queue.invalidates);
-    let staged = match data {
-        Data::ToHost(remote) => context.staging.prepare(remote.len, Some(&queue.device)),
-        Data::FromHost(remote) => context.staging.prepare(remote.len, None),
-        _ => Ok(()),
-    };
-    if staged.is_err() {
-        return request.fail(NVME_SC_INTERNAL, None);
+/// Runs `step` here or on the work item, or drops it if the queue is closed.
+#[inline(always)]
+fn schedule(queue: &Queue, step: Step) {
+    if queue.shared.is_none() {
+        return run(queue, step);
     }
-    match data {
-        Data::None => request.execute(|_| Ok(None)),
-        Data::InCapsule(range) => request.execute(|context| {
-            let data = context.capsule.as_mut().ok_or(EINVAL)?.data(range);
-            context.table.list(data).map(Some)
-        }),
-        Data::FromHost(remote) => submit(queue, Job::Fetch(request, remote)),
-        Data::ToHost(remote) => {
-            context.to_host = Some(remote);
-            request.execute(|context| context.list().map(Some));
-        }
-    }
+    let refused = queue.lists.lock().steps.push_within_capacity(step);
+    drop(refused);
+    queue.wake();
 }
 
 impl Transport for Link {
+    type Shared = Adapters;
     type Port = Port;
     type Context = Context;
 
-    const MDTS: u8 = capsule::MDTS;
-
-    fn check_parameters() -> Result {
+    fn init() -> Result<Adapters> {
         if value_of(&crate::module_parameters::srq_size) < 256 {
             pr_err!("srq_size must be at least 256\n");
             return Err(EINVAL);
         }
-        Ok(())
+        Adapters::new()
     }
 
-    fn add_port(port: nvmet::Port, config: &mut PortConfig) -> Result<Port> {
-        Port::new(port, config)
+    fn add_port(adapters: &Adapters, port: nvmet::Port, config: &mut PortConfig) -> Result<Port> {
+        Port::new(adapters, port, config)
     }
 
     fn tend_port(port: &Port) {
@@ -333,43 +243,52 @@ impl Transport for Link {
     fn respond(queue: &Queue, mut command: Command) {
         // The host may send its next command as soon as it has this response.
         queue.credit.add(1, Relaxed);
-        match queue.recycle(command.capsule.take()) {
-            Ok(()) | Err(ESHUTDOWN) => {}
-            Err(error) => return give_up(queue, fmt!("cannot post a receive: {error:?}")),
+        if let Some(capsule) = command.capsule.take_if(|_| queue.shared.is_none()) {
+            match queue.qp.post_recv(capsule).map_err(Error::from) {
+                Ok(()) | Err(ESHUTDOWN) => {}
+                Err(error) => return give_up(queue, fmt!("cannot post a receive: {error:?}")),
+            }
         }
-        let cqe = command.completion();
-        command.response.copy_from_slice(&cqe);
-        // The last two bytes are the status.
-        command.to_host.take_if(|_| cqe[14..] != [0, 0]);
-        if !command.needs_transfer() {
-            return submit(queue, Job::Respond(command));
-        }
-        defer(queue, Job::Respond(command), false);
-        queue.wake();
+        command::answer(queue, command);
     }
 
     fn resume(queue: &Queue) {
-        let next = || queue.lists.lock().waiting.remove(0).ok();
-        while next().is_some_and(|job| !post(queue, job, true)) {}
+        outbox::flush(queue);
+        let next = || queue.lists.lock().steps.remove(0).ok();
+        while let Some(step) = queue.shared.as_ref().and_then(|_| next()) {
+            run(queue, step);
+            outbox::flush(queue);
+        }
     }
 
     fn tend(queue: &Queue) {
         if queue.flushed.load(Relaxed) {
             queue.close();
         }
-        let take = |at: usize| Some(mem::take(&mut queue.lists.lock().idle.get_mut(at)?.staging));
-        (0..).map_while(take).for_each(drop::<Staging>);
+        let take = |at: usize| {
+            let mut lists = queue.lists.lock();
+            let command = lists.idle.get_mut(at)?;
+            Some((mem::take(&mut command.staging), command.capsule.take()))
+        };
+        (0..).map_while(take).for_each(drop);
+        queue.pool.trim();
     }
 
     fn disconnect(&self) {
         self.id.close();
-        let waiting = mem::take(&mut self.lists.lock().waiting);
-        drop(waiting);
+    }
+
+    fn release(&self) {
+        self.outbox.close();
+        self.barrier.close();
+        let lists = mem::take(&mut *self.lists.lock());
+        drop(lists);
+        self.pool.trim();
     }
 }
 
 /// The handler of a queue's queue pair. It gets its queue before the connection is accepted.
-pub(crate) struct Wire {
+pub(crate) struct QpHandler {
     pub(crate) queue: SetOnce<Queue>,
 }
 
@@ -390,7 +309,7 @@ fn end_for(queue: &Queue, what: &str, status: Status) {
     }
 }
 
-impl Handler for Wire {
+impl Handler for QpHandler {
     type SendBuffer = Job;
     type RecvBuffer = Capsule;
 
@@ -398,16 +317,19 @@ impl Handler for Wire {
         let Some(queue) = self.queue.as_ref() else {
             return;
         };
-        let len = completion.byte_len();
+        let (mut arrived, len) = (Some(capsule), completion.byte_len());
         if check(queue, "a receive", completion) {
-            match (len >= SQE_LEN).then(|| queue.idle_command()) {
-                Some(Ok(command)) => return begin(queue, command, capsule, len),
+            match (len >= SQE_LEN).then(|| take_command(queue, &mut arrived, len)) {
+                Some(Ok(command)) => return schedule(queue, Step::Begin(command)),
                 Some(Err(EOVERFLOW)) => give_up(queue, fmt!("more commands than its queue holds")),
                 Some(Err(error)) => give_up(queue, fmt!("cannot take a command: {error:?}")),
                 None => give_up(queue, fmt!("a capsule of {len} bytes")),
             }
         }
-        queue.spare(Some(capsule));
+        // This queue is ending, but others still need the capsule.
+        if let (Some(shared), Some(capsule)) = (&queue.shared, arrived) {
+            let _ = shared.srq.post_recv(capsule);
+        }
     }
 
     fn sent(&self, _qp: &Qp<Self>, job: Job, completion: &Completion) {
@@ -415,15 +337,19 @@ impl Handler for Wire {
             return;
         };
         match job {
-            Job::Fetch(request, _) if check(queue, "an RDMA read", completion) => {
-                request.execute(|context| context.list().map(Some));
+            Job::Fetch(request) if check(queue, "an RDMA read", completion) => {
+                schedule(queue, Step::Fetched(request));
+            }
+            Job::Push(command) if check(queue, "an RDMA write", completion) => {
+                command::pushed(queue, command);
             }
             // The unsignalled ones come before the failure that flushes them, and has the cause.
             Job::Respond(_) if matches!(completion.status(), Status::Flushed) => {
                 queue.flushed.store(true, Relaxed);
             }
-            Job::Respond(command) if check(queue, "a response", completion) => {
-                let _ = queue.lists.lock().idle.push_within_capacity(command);
+            Job::Respond(mut command) if check(queue, "a response", completion) => {
+                command.staging.finish(&queue.pool);
+                put_idle(queue, command);
             }
             _ => {}
         }

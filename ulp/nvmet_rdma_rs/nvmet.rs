@@ -12,8 +12,12 @@
 //! C header: [`drivers/nvme/target/nvmet.h`](srctree/drivers/nvme/target/nvmet.h)
 
 mod port;
+mod preempt;
 mod queue;
+mod registry;
 mod request;
+mod slot;
+mod workqueues;
 
 /// The core's declarations, on top of the kernel crate's.
 #[allow(
@@ -39,13 +43,22 @@ mod bindings {
 /// The numbers of the NVMe specifications, and the core's limits.
 pub(crate) mod spec {
     pub(crate) use super::bindings::{
+        nvme_admin_opcode_nvme_admin_identify as IDENTIFY_OPCODE,
         nvmf_fabrics_opcode_nvme_fabrics_command as FABRICS_OPCODE, NVMET_MIN_QUEUE_SIZE,
-        NVMET_NR_QUEUES, NVME_AQ_DEPTH, NVME_KEY_SGL_FMT_DATA_DESC, NVME_RDMA_DEFAULT_QUEUE_SIZE,
+        NVMET_NR_QUEUES, NVME_AQ_DEPTH, NVME_CTRL_SGLS_SAOS, NVME_ID_CNS_CTRL, NVME_ID_CTRL_IOCCSZ,
+        NVME_ID_CTRL_SGLS, NVME_KEY_SGL_FMT_DATA_DESC, NVME_RDMA_DEFAULT_QUEUE_SIZE,
         NVME_RDMA_MAX_QUEUE_SIZE, NVME_SC_INTERNAL, NVME_SC_INVALID_FIELD,
         NVME_SC_SGL_INVALID_DATA, NVME_SC_SGL_INVALID_OFFSET, NVME_SC_SGL_INVALID_TYPE,
         NVME_SGL_FMT_ADDRESS, NVME_SGL_FMT_DATA_DESC, NVME_SGL_FMT_INVALIDATE, NVME_SGL_FMT_OFFSET,
         NVME_STATUS_DNR,
     };
+
+    /// Those of the commands that change a reservation.
+    pub(crate) const RESERVATION_OPCODES: [u32; 3] = [
+        super::bindings::nvme_opcode_nvme_cmd_resv_register,
+        super::bindings::nvme_opcode_nvme_cmd_resv_acquire,
+        super::bindings::nvme_opcode_nvme_cmd_resv_release,
+    ];
 }
 
 pub(crate) use {
@@ -53,40 +66,51 @@ pub(crate) use {
         Port,
         PortConfig, //
     },
-    queue::Queue,
+    queue::{
+        Queue,
+        QueueConfig, //
+    },
     request::{
         Command,
+        NamespaceId,
         Request, //
     },
 };
 
-use core::marker::PhantomData;
+use core::ptr;
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc, //
+    },
 };
+use workqueues::Workqueues;
 
 /// An RDMA transport. A value is its part of one queue.
 pub(crate) trait Transport: Send + Sync + Sized + 'static {
+    /// What it keeps while the module is loaded.
+    type Shared: Send + Sync + 'static;
     /// What it keeps while a port is enabled.
     type Port: Send + Sync + 'static;
-    /// What it keeps with each command.
+    /// What it keeps with each command. It is dropped in any context.
     type Context: Send + 'static;
 
-    /// The longest transfer is 4 KiB times two to this power.
-    const MDTS: u8;
-
     /// Is called before the transport is registered.
-    fn check_parameters() -> Result;
+    fn init() -> Result<Self::Shared>;
 
     /// Enables a port, and fills in the sizes that `config` lacks. May sleep.
-    fn add_port(port: Port, config: &mut PortConfig) -> Result<Self::Port>;
+    fn add_port(shared: &Self::Shared, port: Port, config: &mut PortConfig) -> Result<Self::Port>;
 
     /// Is called every second while the port is enabled. May sleep.
     fn tend_port(port: &Self::Port);
 
-    /// Is called every second for each queue of an enabled port. May sleep.
+    /// Is called every second for each queue of an enabled port. May sleep, but not wait for a
+    /// command.
     fn tend(queue: &Arc<Queue<Self>>);
 
     /// Takes back a command that has its completion. Any context.
@@ -95,51 +119,50 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     /// Follows [`Queue::wake`]. May sleep.
     fn resume(queue: &Arc<Queue<Self>>);
 
-    /// Follows [`Queue::close`], and sees to it that every [`Request`] is executed or dropped.
+    /// Starts to end the connection, as the queue is closed. Any context.
     fn disconnect(&self);
+
+    /// Follows that. It drops every [`Command`] and [`Request`] that the transport has, and sees to
+    /// it that those which come back later are dropped too. May sleep.
+    fn release(&self);
 }
 
-/// # Safety
-///
-/// Only the core calls this.
-unsafe extern "C" fn get_mdts<T: Transport>(_ctrl: *const bindings::nvmet_ctrl) -> u8 {
-    T::MDTS
-}
+/// The `T::Shared` of the one [`Registration`].
+static SHARED: Atomic<*const c_void> = Atomic::new(ptr::null());
 
-/// # Safety
-///
-/// Only the core calls this.
-unsafe extern "C" fn get_max_queue_size(_ctrl: *const bindings::nvmet_ctrl) -> u16 {
-    bindings::NVME_RDMA_MAX_QUEUE_SIZE as u16
-}
-
-/// The module of a transport. The core keeps it loaded while a port is enabled, so it has none when
-/// it is dropped.
+/// The module of a transport, for `module!` to name. That makes the only one, and drops it only at
+/// unloading, which the core prevents while a port is enabled.
 ///
 /// # Invariants
 ///
-/// The operations are registered.
-pub(crate) struct Registration<T>(KBox<bindings::nvmet_fabrics_ops>, PhantomData<T>);
+/// `operations` are registered, and [`SHARED`] points to `_shared`.
+pub(crate) struct Registration<T: Transport> {
+    operations: KBox<bindings::nvmet_fabrics_ops>,
+    /// Dropping it waits for the end of every queue.
+    _workqueues: Workqueues,
+    _shared: KBox<T::Shared>,
+}
 
-// SAFETY: Any task may unregister the operations.
-unsafe impl<T> Send for Registration<T> {}
+// SAFETY: Any task may unregister the operations, and the rest is `Send`.
+unsafe impl<T: Transport> Send for Registration<T> {}
 // SAFETY: It has no methods that take `&self`.
-unsafe impl<T> Sync for Registration<T> {}
+unsafe impl<T: Transport> Sync for Registration<T> {}
 
 impl<T: Transport> Registration<T> {
-    /// Without `NVMF_METADATA_SUPPORTED`, the core refuses a port with `param_pi_enable`.
+    /// Without `NVMF_METADATA_SUPPORTED` the core would refuse every port that has
+    /// `param_pi_enable`. With it, [`PortConfig::wants_protection`] leaves that to the transport.
     const OPERATIONS: bindings::nvmet_fabrics_ops = bindings::nvmet_fabrics_ops {
         type_: bindings::NVMF_TRTYPE_RDMA,
         msdbd: 1,
-        flags: bindings::NVMF_KEYED_SGLS,
+        flags: bindings::NVMF_KEYED_SGLS | bindings::NVMF_METADATA_SUPPORTED,
         add_port: Some(port::add::<T>),
         remove_port: Some(port::remove::<T>),
         queue_response: Some(request::respond::<T>),
         disc_traddr: Some(request::discovery_address::<T>),
-        delete_ctrl: Some(queue::delete_controller),
-        host_traddr: Some(queue::host_address),
-        get_mdts: Some(get_mdts::<T>),
-        get_max_queue_size: Some(get_max_queue_size),
+        delete_ctrl: Some(registry::delete_controller),
+        host_traddr: Some(registry::host_address),
+        get_mdts: Some(registry::mdts),
+        get_max_queue_size: Some(registry::max_queue_size),
         // SAFETY: All other fields are pointers that may be null.
         ..unsafe { core::mem::zeroed() }
     };
@@ -147,8 +170,11 @@ impl<T: Transport> Registration<T> {
 
 impl<T: Transport> kernel::Module for Registration<T> {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        T::check_parameters()?;
-        queue::init()?;
+        registry::init()?;
+        // SAFETY: That call succeeds only once.
+        let _workqueues = unsafe { Workqueues::create() }?;
+        let _shared = KBox::new(T::init()?, GFP_KERNEL)?;
+        SHARED.store(ptr::from_ref(&*_shared).cast(), Relaxed);
         let operations = bindings::nvmet_fabrics_ops {
             owner: module.as_ptr(),
             ..Self::OPERATIONS
@@ -159,15 +185,20 @@ impl<T: Transport> kernel::Module for Registration<T> {
             pr_err!("the NVMe target has an RDMA transport already: unload nvmet-rdma first\n");
             EBUSY
         })?;
-        // INVARIANT: They were just registered.
-        Ok(Self(operations, PhantomData))
+        // INVARIANT: They were just registered, and the pointer was stored above.
+        Ok(Self {
+            operations,
+            _workqueues,
+            _shared,
+        })
     }
 }
 
-impl<T> Drop for Registration<T> {
+impl<T: Transport> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: They are registered by the type invariants.
-        unsafe { bindings::nvmet_unregister_transport(&*self.0) };
-        queue::flush();
+        unsafe { bindings::nvmet_unregister_transport(&*self.operations) };
+        // Each port that was removed waits there for its queues.
+        workqueues::flush_core();
     }
 }

@@ -14,11 +14,19 @@ mod accept;
 #[forbid(unsafe_code)]
 mod adapter;
 #[forbid(unsafe_code)]
+mod barrier;
+#[forbid(unsafe_code)]
 mod capsule;
+#[forbid(unsafe_code)]
+mod command;
+#[forbid(unsafe_code)]
+mod fit;
 #[forbid(unsafe_code)]
 mod handshake;
 #[forbid(unsafe_code)]
 mod link;
+#[forbid(unsafe_code)]
+mod outbox;
 #[forbid(unsafe_code)]
 mod port;
 #[forbid(unsafe_code)]

@@ -3,3 +3,13 @@
 #include <linux/inet.h>
 #include <linux/nvme-rdma.h>
 #include <nvmet.h>
+
+/* Fields of types that Rust sees as opaque, and of a union. */
+enum {
+	NVMET_CTRL_SUBSYS = offsetof(struct nvmet_ctrl, subsys),
+	NVMET_NS_BDEV = offsetof(struct nvmet_ns, bdev),
+	NVMET_NS_UUID = offsetof(struct nvmet_ns, uuid),
+	NVMET_REQ_PASSTHRU_WORK = offsetof(struct nvmet_req, p.work),
+	NVME_ID_CTRL_IOCCSZ = offsetof(struct nvme_id_ctrl, ioccsz),
+	NVME_ID_CTRL_SGLS = offsetof(struct nvme_id_ctrl, sgls),
+};

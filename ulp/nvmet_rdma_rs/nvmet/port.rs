@@ -4,8 +4,10 @@
 
 use super::{
     bindings,
-    queue,
-    Transport, //
+    registry,
+    workqueues,
+    Transport,
+    SHARED, //
 };
 use core::{
     mem,
@@ -23,15 +25,19 @@ use kernel::{
     sync::{
         atomic::{
             Atomic,
+            Full,
             Relaxed, //
         },
-        Arc, //
+        Arc,
+        Completion, //
     },
     time::msecs_to_jiffies,
     workqueue::{
         self,
         impl_has_delayed_work,
+        impl_has_work,
         new_delayed_work,
+        new_work,
         DelayedWork,
         Work,
         WorkItem, //
@@ -44,16 +50,53 @@ pub(crate) struct PortConfig {
     pub(crate) address: SocketAddr,
     pub(crate) inline_data_size: Option<u32>,
     pub(crate) max_queue_size: Option<u32>,
+    /// `param_pi_enable`. While the port is enabled the core sees it off, so no controller of it
+    /// offers T10 protection.
+    pub(crate) wants_protection: bool,
 }
 
 /// # Invariants
 ///
-/// `raw` is valid while `enabled`, and then until the work that is on `nvmet_wq` by then has run.
-/// `enabled` is cleared before the port's queues are closed.
+/// `raw` is valid while `users` is not 0. It counts the port's queues that have not ended, and one
+/// more until [`disable`] has cleared `enabled` and closed them.
+#[pin_data]
 pub(super) struct Anchor {
     pub(super) raw: *mut bindings::nvmet_port,
     pub(super) enabled: Atomic<bool>,
     pub(super) is_wildcard: bool,
+    users: Atomic<usize>,
+    #[pin]
+    unused: Completion,
+    /// The core flushes `nvmet_wq` before it frees a port. This waits there for `unused`, so that
+    /// the queues can end elsewhere.
+    #[pin]
+    work: Work<Self>,
+}
+
+impl Anchor {
+    /// Counts a queue. The caller has locked the registry, and seen `enabled`.
+    pub(super) fn add_user(&self) {
+        self.users.add(1, Relaxed);
+    }
+
+    /// Takes a user off the count, and returns whether any is left.
+    pub(super) fn remove_user(&self) -> bool {
+        let is_last = self.users.fetch_sub(1, Full) == 1;
+        if is_last {
+            self.unused.complete_all();
+        }
+        !is_last
+    }
+}
+
+impl_has_work! { impl HasWork<Self> for Anchor { self.work } }
+
+impl WorkItem for Anchor {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        this.unused.wait_for_completion();
+    }
 }
 
 // SAFETY: The pointer is only given to the core, which any task may call.
@@ -68,7 +111,11 @@ pub(crate) struct Port(pub(super) Arc<Anchor>);
 impl Port {
     /// Closes all its queues. Sleeps.
     pub(crate) fn close_queues(&self) {
-        queue::close_all(|queue| Arc::ptr_eq(&queue.port.0, &self.0));
+        registry::close_all(|queue| queue.port.is(self));
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
@@ -77,6 +124,7 @@ impl Port {
 struct Enabled<T: Transport> {
     port: Port,
     transport: T::Port,
+    wants_protection: bool,
     #[pin]
     work: DelayedWork<Self>,
 }
@@ -89,7 +137,7 @@ impl<T: Transport> WorkItem for Enabled<T> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        queue::tend_all(&this.port);
+        registry::tend_all(&this.port);
         T::tend_port(&this.transport);
         this.schedule();
     }
@@ -139,6 +187,11 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
     let entry = &unsafe { entry.read_volatile() };
     // SAFETY: The port is valid.
     let (inline, depth) = unsafe { ((*raw).inline_data_size, (*raw).max_queue_size) };
+    // SAFETY: The port is valid.
+    let wants_protection = unsafe { (*raw).pi_enable };
+    // SAFETY: By the invariants of `Registration` that is what it points to, and the core has a
+    // reference to the module.
+    let shared = unsafe { &*SHARED.load(Relaxed).cast::<T::Shared>() };
     from_result(|| {
         let id = u16::from_le(entry.portid);
         let mut config = PortConfig {
@@ -150,18 +203,25 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
             })?,
             inline_data_size: inline.try_into().ok(),
             max_queue_size: depth.try_into().ok(),
+            wants_protection,
         };
-        // INVARIANT: The core removes the port before it flushes `nvmet_wq` and frees it.
-        let anchor = Anchor {
+        let is_wildcard = config.address.ip().is_unspecified();
+        // INVARIANT: The core frees the port only after its removal and a flush of `nvmet_wq`.
+        let anchor = pin_init!(Anchor {
             raw,
             enabled: Atomic::new(true),
-            is_wildcard: config.address.ip().is_unspecified(),
-        };
-        let port = Port(Arc::new(anchor, GFP_KERNEL)?);
-        let transport = T::add_port(port.clone(), &mut config).inspect_err(|_| disable(&port))?;
+            is_wildcard,
+            users: Atomic::new(1),
+            unused <- Completion::new(),
+            work <- new_work!("nvmet::Anchor::work"),
+        });
+        let port = Port(Arc::pin_init(anchor, GFP_KERNEL)?);
+        let transport =
+            T::add_port(shared, port.clone(), &mut config).inspect_err(|_| disable(&port))?;
         let its = port.clone();
         let enabled = pin_init!(Enabled::<T> {
             transport,
+            wants_protection,
             port: its,
             work <- new_delayed_work!("nvmet::Port::work"),
         });
@@ -174,6 +234,8 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
         unsafe { (*raw).inline_data_size = to_raw(config.inline_data_size) };
         // SAFETY: The port is valid, and the semaphore keeps a controller from being made.
         unsafe { (*raw).max_queue_size = to_raw(config.max_queue_size) };
+        // SAFETY: The port is valid, and the semaphore keeps a controller from being made.
+        unsafe { (*raw).pi_enable = false };
         // SAFETY: The port is valid, and this field is its transport's.
         unsafe { (*raw).priv_ = Arc::into_raw(enabled).cast_mut().cast() };
         Ok(0)
@@ -184,6 +246,10 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
 fn disable(port: &Port) {
     port.0.enabled.store(false, Relaxed);
     port.close_queues();
+    if port.0.remove_user() {
+        // This is the only time that it is queued.
+        let _ = workqueues::core().enqueue(port.0.clone());
+    }
 }
 
 /// # Safety
@@ -204,4 +270,6 @@ pub(super) unsafe extern "C" fn remove<T: Transport>(raw: *mut bindings::nvmet_p
         mem::drop(unsafe { Arc::<Enabled<T>>::from_raw(pointer) });
     }
     disable(&enabled.port);
+    // SAFETY: The port is valid, and the semaphore is held. Its queues execute nothing more.
+    unsafe { (*raw).pi_enable = enabled.wants_protection };
 }

@@ -1,40 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queues, and the list by which the core's deletions find them.
+//! Queues, from a host's request to the end of their last command.
 
 use super::{
     bindings,
+    preempt::Preempts,
+    registry::{
+        self,
+        Listed, //
+    },
+    slot::Slots,
+    workqueues,
     Port,
     Transport, //
 };
 use core::{
-    fmt::Write,
     net::IpAddr,
     ops::Deref, //
 };
 use kernel::{
     error::to_result,
     prelude::*,
-    str::Formatter,
     sync::{
         atomic::{
             atomic_load,
             Atomic,
             Relaxed, //
         },
-        global_lock,
         new_mutex,
         Arc,
         ArcBorrow,
-        Mutex, //
+        Mutex,
+        MutexGuard, //
     },
+    task::Task,
     time::{
         Instant,
         Monotonic, //
     },
     types::Opaque,
     workqueue::{
-        self,
         impl_has_work,
         new_work,
         Work,
@@ -43,27 +48,28 @@ use kernel::{
 };
 use rdma_cm_rs::compat::{
     new_spinlock_irq,
-    SpinLockIrq,
-    ENOTCONN, //
+    SpinLockIrq, //
 };
 
-/// How long a queue may be without a controller, in milliseconds.
-const CONNECT_TIMEOUT: i64 = 30_000;
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Open,
-    Closed,
-    /// It is closed, and takes its controller with it.
-    Failed,
+/// What the transport knows of a queue before its Connect command.
+pub(crate) struct QueueConfig {
+    /// The address by which the host has reached the target.
+    pub(crate) target: IpAddr,
+    pub(crate) host: IpAddr,
+    pub(crate) is_admin: bool,
+    /// The depth of the deepest I/O queue, which a controller that is made here reports.
+    pub(crate) max_depth: u32,
+    /// Likewise the longest transfer, which is 4 KiB times two to this power.
+    pub(crate) mdts: u8,
 }
 
 /// The part of a queue that is the same for any transport.
 ///
 /// # Invariants
 ///
-/// While `gate` is true, `sq` and `cq` are initialised, the queue is in [`QUEUES`] or the work item
-/// is pending or running, and the port is valid.
+/// From [`Queue::new`] until its teardown has had `gate` and all its requests have completed, `sq`
+/// and `cq` are initialised, and the queue is in the registry. That keeps the port and, since the
+/// module waits for its ports, the workqueues. Teardown begins after `is_open` was cleared.
 #[pin_data]
 pub(super) struct Core {
     #[pin]
@@ -72,14 +78,18 @@ pub(super) struct Core {
     cq: Opaque<bindings::nvmet_cq>,
     /// Locked while a command enters the core or is executed.
     #[pin]
-    pub(super) gate: Mutex<bool>,
-    /// Locked while the work item is queued, which never happens after it has left `Open`.
+    gate: Mutex<()>,
+    is_open: Atomic<bool>,
+    /// Whether it takes its controller with it. Locked while `is_open` is cleared, and while work
+    /// is queued because that is set.
     #[pin]
-    state: SpinLockIrq<State>,
+    has_failed: SpinLockIrq<bool>,
+    /// The address of the task that executes its Connect command, or 0.
+    connector: Atomic<usize>,
+    pub(super) preempts: Preempts,
     pub(super) port: Port,
-    /// The target's address and the host's.
-    pub(super) addresses: (IpAddr, IpAddr),
-    since: Instant<Monotonic>,
+    pub(super) config: QueueConfig,
+    pub(super) since: Instant<Monotonic>,
 }
 
 // SAFETY: The core may be called from any task.
@@ -88,177 +98,154 @@ unsafe impl Send for Core {}
 unsafe impl Sync for Core {}
 
 impl Core {
+    pub(super) fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed)
+    }
+
+    /// Keeps teardown and other commands out, unless the queue is closed. Sleeps.
+    pub(super) fn enter(&self) -> Option<MutexGuard<'_, ()>> {
+        let gate = self.gate.lock();
+        self.is_open().then_some(gate)
+    }
+
     /// Returns its controller, to be compared.
-    fn controller(&self) -> *mut bindings::nvmet_ctrl {
+    pub(super) fn controller(&self) -> *mut bindings::nvmet_ctrl {
         // SAFETY: `sq` is zeroed or initialised.
         let field = unsafe { &raw mut (*self.sq.get()).ctrl };
         // SAFETY: The field is valid and aligned, and the core changes it with single stores.
         unsafe { atomic_load(field, Relaxed) }
     }
 
-    /// Returns whether its host has had time enough to send a Connect command.
-    fn is_overdue(&self) -> bool {
-        self.controller().is_null() && self.since.elapsed().as_millis() > CONNECT_TIMEOUT
-    }
-}
-
-trait Listed: Send + Sync {
-    fn core(&self) -> &Core;
-    fn tend(self: ArcBorrow<'_, Self>);
-    fn end(self: ArcBorrow<'_, Self>, state: State);
-}
-
-global_lock! {
-    // SAFETY: `init` initialises it before the transport is registered.
-    unsafe(uninit) static QUEUES: Mutex<KVec<Arc<dyn Listed>>> = KVec::new();
-}
-
-/// Fails with `EEXIST` the second time.
-pub(super) fn init() -> Result {
-    static DONE: Atomic<bool> = Atomic::new(false);
-
-    if DONE.xchg(true, Relaxed) {
-        return Err(EEXIST);
-    }
-    // SAFETY: This runs once, and there is no port yet.
-    unsafe { QUEUES.init() };
-    Ok(())
-}
-
-fn workqueue() -> &'static workqueue::Queue {
-    // SAFETY: The core sets it as it loads, and never again.
-    let raw = unsafe { bindings::nvmet_wq };
-    // SAFETY: The core outlasts this module.
-    unsafe { workqueue::Queue::from_raw(raw) }
-}
-
-/// Waits for the end of every queue that is closed.
-pub(super) fn flush() {
-    // SAFETY: It is a valid workqueue, and the type is transparent.
-    unsafe { bindings::__flush_workqueue(core::ptr::from_ref(workqueue()).cast_mut().cast()) };
-}
-
-pub(super) fn close_all(is_meant: impl Fn(&Core) -> bool) {
-    for queue in QUEUES.lock().iter().filter(|it| is_meant(it.core())) {
-        queue.as_arc_borrow().end(State::Closed);
-    }
-}
-
-pub(super) fn tend_all(port: &Port) {
-    let is_its = |queue: &&Arc<dyn Listed>| Arc::ptr_eq(&queue.core().port.0, &port.0);
-    for queue in QUEUES.lock().iter().filter(is_its) {
-        match queue.core().is_overdue() {
-            true => queue.as_arc_borrow().end(State::Closed),
-            false => queue.as_arc_borrow().tend(),
+    /// Calls `execute`, which carries out a Connect command.
+    #[cold]
+    pub(super) fn connect(&self, _gate: &MutexGuard<'_, ()>, execute: impl FnOnce()) {
+        self.connector.store(Task::current_raw().addr(), Relaxed);
+        execute();
+        self.connector.store(0, Relaxed);
+        if !self.controller().is_null() {
+            // SAFETY: The queue keeps its controller until its teardown has had the gate.
+            unsafe { self.preempts.join(self.controller()) };
         }
     }
+
+    /// Returns whether the current task is inside [`Self::connect`].
+    pub(super) fn is_connecting_here(&self) -> bool {
+        self.connector.load(Relaxed) == Task::current_raw().addr()
+    }
 }
 
-/// # Safety
-///
-/// Only the core calls this, where it may sleep.
-pub(super) unsafe extern "C" fn delete_controller(controller: *mut bindings::nvmet_ctrl) {
-    close_all(|queue| queue.controller() == controller);
-}
-
-/// Writes `address` and then zeros to `text`, and returns its length.
-pub(super) fn print(address: IpAddr, text: &mut [u8]) -> usize {
-    text.fill(0);
-    let mut formatter = Formatter::new(text);
-    // Every address fits the core's buffers.
-    let _ = write!(formatter, "{address:?}");
-    formatter.bytes_written()
-}
-
-/// # Safety
-///
-/// Only the core calls this, where it may sleep, with room for `len` bytes at `text`.
-pub(super) unsafe extern "C" fn host_address(
-    controller: *mut bindings::nvmet_ctrl,
-    text: *mut c_char,
-    len: usize,
-) -> isize {
-    let mut printed = [0; bindings::NVMF_TRADDR_SIZE as usize];
-    let queues = QUEUES.lock();
-    let Some(queue) = queues
-        .iter()
-        .find(|it| it.core().controller() == controller)
-    else {
-        return ENOTCONN.to_errno() as isize;
-    };
-    let count = print(queue.core().addresses.1, &mut printed).min(len);
-    // SAFETY: The caller gives room for that many.
-    unsafe { text.copy_from_nonoverlapping(printed.as_ptr(), count) };
-    count as isize
-}
+const RESUME: u64 = 0;
+const TEARDOWN: u64 = 1;
 
 /// A submission queue with its completion queue. It dereferences to the transport's part.
 ///
-/// It lasts until [`Self::close`], the deletion of its controller or its port, or until it has been
-/// without a controller for 30 seconds.
+/// It lasts until [`Self::close`], the deletion of its controller or its port, or until its host is
+/// overdue with its Connect command.
 #[pin_data]
 pub(crate) struct Queue<T: Transport> {
     #[pin]
     pub(super) core: Core,
     #[pin]
+    pub(super) slots: Slots<T>,
+    #[pin]
     transport: T,
     #[pin]
-    work: Work<Self>,
+    resume: Work<Self, RESUME>,
+    #[pin]
+    teardown: Work<Self, TEARDOWN>,
 }
 
 impl<T: Transport> Queue<T> {
-    /// `addresses` are the target's and the host's. Sleeps. Fails with `ENODEV` if `port` is gone.
+    /// Sleeps. Fails with `ENODEV` if `port` is gone.
     pub(crate) fn new(
         port: &Port,
-        addresses: (IpAddr, IpAddr),
+        config: QueueConfig,
         transport: impl PinInit<T, Error>,
     ) -> Result<Arc<Self>> {
         let this = try_pin_init!(Self {
             core <- pin_init!(Core {
                 sq: Opaque::zeroed(),
                 cq: Opaque::zeroed(),
-                gate <- new_mutex!(true, "nvmet::Queue::gate"),
-                state <- new_spinlock_irq!(State::Open, "nvmet::Queue::state"),
+                gate <- new_mutex!((), "nvmet::Queue::gate"),
+                is_open: Atomic::new(true),
+                has_failed <- new_spinlock_irq!(false, "nvmet::Queue::has_failed"),
+                connector: Atomic::new(0),
+                preempts: Preempts::new(),
                 port: port.clone(),
-                addresses,
+                config,
                 since: Instant::now(),
             }),
+            slots <- Slots::new(),
             transport <- transport,
-            work <- new_work!("nvmet::Queue::work"),
+            resume <- new_work!("nvmet::Queue::resume"),
+            teardown <- new_work!("nvmet::Queue::teardown"),
         });
         let this: Arc<Self> = Arc::pin_init(this, GFP_KERNEL)?;
-        let mut queues = QUEUES.lock();
-        if !port.0.enabled.load(Relaxed) {
-            return Err(ENODEV);
-        }
-        queues.reserve(1, GFP_KERNEL)?;
+        let (sq, cq) = (this.core.sq.get(), this.core.cq.get());
         // SAFETY: It is zeroed and pinned.
-        unsafe { bindings::nvmet_cq_init(this.core.cq.get()) };
+        unsafe { bindings::nvmet_cq_init(cq) };
         // SAFETY: It is zeroed and pinned, and the other is initialised. That holds nothing that a
         // failure would have to release.
-        to_result(unsafe { bindings::nvmet_sq_init(this.core.sq.get(), this.core.cq.get()) })?;
-        // INVARIANT: There is room, and the port's removal will find it here.
-        let _ = queues.push_within_capacity(this.clone());
+        let init = || to_result(unsafe { bindings::nvmet_sq_init(sq, cq) });
+        // INVARIANT: Nothing else gets the queue unless this succeeds.
+        registry::add(this.clone(), init)?;
         Ok(this)
     }
 
-    pub(crate) fn host(&self) -> IpAddr {
-        self.core.addresses.1
+    pub(crate) fn config(&self) -> &QueueConfig {
+        &self.core.config
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.core.is_open()
+    }
+
+    /// Returns the number of its entries, at which its head pointer (SQHD) wraps. There is none
+    /// before the Connect command, or if that has turned flow control off. Any context.
+    pub(crate) fn size(&self) -> Option<u16> {
+        let sq = self.core.sq.get();
+        // SAFETY: `sq` is zeroed or initialised, and its memory is ours.
+        let (size, is_off) = unsafe { (&raw const (*sq).size, &raw const (*sq).sqhd_disabled) };
+        // SAFETY: It is valid, and the core changes it with a single store.
+        let size = unsafe { size.read_volatile() };
+        // SAFETY: It is valid, and the core changes it with a single store.
+        (size != 0 && !unsafe { is_off.read_volatile() }).then_some(size)
     }
 
     /// Has [`Transport::resume`] called, unless it is closed. Any context.
     pub(crate) fn wake(self: &Arc<Self>) {
-        self.as_arc_borrow().end(State::Open);
+        let _lock = self.core.has_failed.lock();
+        if self.core.is_open() {
+            // SAFETY: The lock holds teardown off, so the workqueues exist by the invariants of `Core`.
+            let traffic = unsafe { workqueues::traffic() };
+            // It fails only if a run is pending.
+            let _ = traffic.enqueue::<_, RESUME>(self.clone());
+        }
     }
 
-    /// Refuses further commands, and ends it when those that the core has are done. Any context.
+    /// Executes no further command, and disconnects. It ends when those that the core has are done.
+    /// Any context.
     pub(crate) fn close(self: &Arc<Self>) {
-        self.as_arc_borrow().end(State::Closed);
+        self.end(false);
     }
 
     /// As [`Self::close`], with a fatal error of its controller.
     pub(crate) fn fail(self: &Arc<Self>) {
-        self.as_arc_borrow().end(State::Failed);
+        self.end(true);
+    }
+
+    fn end(self: &Arc<Self>, fails: bool) {
+        let mut has_failed = self.core.has_failed.lock();
+        if !self.core.is_open.xchg(false, Relaxed) {
+            return;
+        }
+        *has_failed = fails;
+        // SAFETY: Teardown takes this lock first, so the workqueues exist by the invariants of `Core`.
+        let teardown = unsafe { workqueues::teardown() };
+        // This is the only time that it is queued.
+        let _ = teardown.enqueue::<_, TEARDOWN>(self.clone());
+        drop(has_failed);
+        self.disconnect();
     }
 }
 
@@ -271,46 +258,51 @@ impl<T: Transport> Listed for Queue<T> {
         T::tend(&self.into());
     }
 
-    fn end(self: ArcBorrow<'_, Self>, next: State) {
-        let mut state = self.core.state.lock();
-        if *state == State::Open {
-            *state = next;
-            // It fails only if a run is pending.
-            let _ = workqueue().enqueue(Arc::from(self));
-        }
+    fn close(self: ArcBorrow<'_, Self>) {
+        Arc::from(self).end(false);
     }
 }
 
-impl_has_work! { impl{T: Transport} HasWork<Self> for Queue<T> { self.work } }
+impl_has_work! {
+    impl{T: Transport} HasWork<Self, RESUME> for Queue<T> { self.resume }
+    impl{T: Transport} HasWork<Self, TEARDOWN> for Queue<T> { self.teardown }
+}
 
-impl<T: Transport> WorkItem for Queue<T> {
+impl<T: Transport> WorkItem<RESUME> for Queue<T> {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let (core, state) = (&this.core, *this.core.state.lock());
-        if state == State::Open {
-            return T::resume(&this);
+        T::resume(&this);
+    }
+}
+
+impl<T: Transport> WorkItem<TEARDOWN> for Queue<T> {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let core = &this.core;
+        let has_failed = *core.has_failed.lock();
+        let failed = || Some(core.controller()).filter(|it| has_failed && !it.is_null());
+        // The core closes a failed controller's queues too, but from `nvmet_wq`.
+        if let Some(controller) = failed() {
+            registry::close_all(|queue| queue.controller() == controller);
         }
-        this.disconnect();
-        if !core::mem::take(&mut *core.gate.lock()) {
-            return;
-        }
-        let controller = core.controller();
-        if state == State::Failed && !controller.is_null() {
-            // SAFETY: With the gate closed, the queue keeps its controller until it is destroyed.
+        this.release();
+        drop(core.gate.lock());
+        if let Some(controller) = failed() {
+            // SAFETY: No command is executed any more, so the queue keeps its controller until it
+            // is destroyed.
             unsafe { bindings::nvmet_ctrl_fatal_error(controller) };
         }
-        // SAFETY: By the invariants of `Core` it was initialised, and no command enters any more.
+        // SAFETY: By the invariants of `Core` it is initialised, and no command enters any more.
         unsafe { bindings::nvmet_sq_destroy(core.sq.get()) };
+        // SAFETY: The queue is closed, its gate was passed, and its requests have completed.
+        unsafe { this.slots.release() };
+        // The completion queue has the last of this queue's references to the controller.
+        core.preempts.release();
         // SAFETY: This is the reference of `nvmet_cq_init`.
         unsafe { bindings::nvmet_cq_put(core.cq.get()) };
-
-        let mut queues = QUEUES.lock();
-        queues.retain(|other| !core::ptr::eq(other.core(), core));
-        // Nothing frees a static at unload.
-        if queues.is_empty() {
-            *queues = KVec::new();
-        }
+        registry::remove(core);
     }
 }
 
