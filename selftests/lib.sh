@@ -59,6 +59,14 @@ _run() (
 	eval "${_commands[$1]}"
 )
 
+# scoped COMMAND...: what it defers is undone when it ends.
+scoped() (
+	_deferred=()
+	trap _finish EXIT
+	set -e
+	"$@"
+)
+
 # Runs each test in a subshell and prints KTAP. MATCH selects tests by a regular expression.
 run_tests() {
 	local _i _chosen=() _number=0 _failed=0 _start=$SECONDS _result

@@ -3,7 +3,7 @@
 #
 # Bad hosts against nvmet_rdma_rs while a good one writes, and the same hosts
 # against nvmet-rdma where the kernel has it. docs/nvme-target.md has the reasons
-# for the differences. LONG=1 adds the slow cases.
+# for the differences.
 #
 # needs: CONFIG_NVME_TARGET
 
@@ -16,6 +16,7 @@
 CASES="
 good           | status 0     |
 good_inline    | status 0     |
+good_admin_data| status 0     | disconnected
 short_request  | rejected 5   | kept
 format         | rejected 2   |
 queue_id       | rejected 3   | kept
@@ -23,6 +24,7 @@ admin_too_deep | rejected 4   |
 too_deep       | rejected 4   | kept
 no_receives    | rejected 5   | kept
 no_reads       | rejected 7   | kept
+no_entries     | status 182   |
 short_capsule  | disconnected |
 sgl_type       | status 11    |
 sgl_subtype    | status 2     |
@@ -59,22 +61,48 @@ all_cases() {
 	diff <(bad_host dma "${names[@]}" 2>&1) - <<<"${expected%$'\n'}" | sed 's/^/# /'
 }
 
+# These take over half a minute, so they run beside the others. The silent I/O queue is
+# of a host that has no controller.
+start_slow_cases() {
+	local address=${IP[dma]}
+
+	ip address add "${address}3/24" dev "${NEAR[$1]}"
+	defer ip address delete "${address}3/24" dev "${NEAR[$1]}"
+	OUTPUT=/tmp/slow.1 start bad_host dma good_but_slow
+	slow=("$started")
+	OUTPUT=/tmp/slow.2 start bad_host dma silence
+	slow+=("$started")
+	OUTPUT=/tmp/slow.3 start nvme_bad_host "${address}3" "$address" - io_silence
+	slow+=("$started")
+}
+
+# expect_slow_cases OUTCOME: that of the silent ones.
+expect_slow_cases() {
+	local pid
+
+	for pid in "${slow[@]}"; do
+		succeeds "$pid"
+	done
+	expect_eq "$(cat /tmp/slow.?)" "good_but_slow status 0"$'\n'"silence $1"$'\n'"io_silence $1"
+}
+
 # ours [PARAMETER...]
 ours() {
-	load nvmet_rdma_rs "$@"
-	defer no_complaints
-	defer wait_until target_is_idle
+	local slow
+
+	target "$@"
 	serve "${IP[dma]}"
 	attach "${IP[dma]}"
 	start_writer
-	# It takes half a minute, so it runs beside the others, and once.
-	[ $# -gt 0 ] || OUTPUT=/tmp/silence start bad_host dma silence
 	mark_log
+	[ $# -gt 0 ] || start_slow_cases dma
 	all_cases ours
 	log_has "a capsule of 63 bytes.*more commands than its queue holds" || fail "$(kernel_log)"
 	stop_writer
 	expect_fail log_has "nvme[0-9]+: .*([Rr]econnect|recovery)"
-	[ $# -gt 0 ] || { succeeds "$started"; expect_eq "$(</tmp/silence)" "silence disconnected"; }
+	[ $# = 0 ] || return 0
+	expect_slow_cases disconnected
+	log_has "host ${IP[dma]}3: no Connect command within 30 seconds" || fail "$(kernel_log)"
 }
 
 # Only iWARP delivers private data at its own length.
@@ -87,11 +115,13 @@ short_request() {
 # nvmet-rdma does not sync in-capsule data, so its device is a plain one.
 theirs() {
 	local -A IP=([dma]=${IP[rxe]})
+	local slow
 
 	load nvmet_rdma
 	serve "${IP[dma]}"
+	start_slow_cases rxe
 	PATIENCE=3 all_cases theirs
-	[ -z "${LONG:-}" ] || expect_eq "$(bad_host dma silence)" "silence kept"
+	expect_slow_cases kept
 }
 
 add_cores

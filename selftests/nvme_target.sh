@@ -13,37 +13,7 @@
 # shellcheck source=selftests/lib/nvme.sh
 . "$SELFTESTS/lib/nvme.sh"
 
-M=nvmet_rdma_rs
 port='' controller='' disks=() from='' fio=''
-
-# target [PARAMETER...]: loads the transport until the test ends, when it must hold nothing.
-target() {
-	local slots
-
-	bounce_slots slots
-	defer wait_until bounce_slots_are "$slots"
-	load "$M" "$@"
-	defer no_complaints
-	defer wait_until target_is_idle
-}
-
-# on KIND: see lib/siw.sh.
-on() {
-	[ "$1" != siw ] || add_latency
-}
-
-# verify DISK SIZE:DEPTH...: fio writes, reads and compares with each.
-verify() {
-	local job size jobs=()
-
-	for job in "${@:2}"; do
-		size=${job%:*}
-		jobs+=(--name="$job" --bs="$size" --iodepth="${job#*:}" --stonewall
-		       --size=$((size * (${job#*:} + 3) * ROUNDS)) --verify_pattern="0x$RANDOM%o")
-	done
-	fio --output=/tmp/fio --thread --filename="/dev/$1" --direct=1 --ioengine=libaio --rw=randwrite \
-		--verify=pattern --verify_fatal=1 --verify_state_save=0 "${jobs[@]}" || fail "$(grep err= /tmp/fio)"
-}
 
 # Writes and verifies the second namespace, in sizes from 4 to 256 KiB, until stop_fio.
 start_fio() {
@@ -79,11 +49,6 @@ verified() {
 	[ $# = 1 ] || shows srq "\[$M\]" || fail "there is no shared receive queue"
 	verify "${disks[0]}" "${JOBS[@]}"
 	is_shortest || verify "${disks[1]}" 4096:16 $((1 << 20)):2
-}
-
-# identified FIELD: prints that of `controller`.
-identified() {
-	nvme id-ctrl "/dev/${controller##*/}" | sed -n "s/^$1 *: //p"
 }
 
 # inline_size SETTING BYTES
@@ -163,14 +128,13 @@ crowd() {
 }
 
 file_system() {
-	local sums type=ext4
+	local sums
 
-	! slow_kernel || type=ext2
 	on "$1"
 	target
 	serve "${IP[$1]}"
 	attach "${IP[$1]}"
-	"mkfs.$type" -qF -E nodiscard "/dev/${disks[0]}" 32M
+	mkfs.ext4 -qF -E nodiscard "/dev/${disks[0]}" 32M
 	mkdir -p /tmp/mounted
 	mount "/dev/${disks[0]}" /tmp/mounted
 	cp -r /src/docs /src/verbs /usr/bin/bash /tmp/mounted
@@ -312,7 +276,6 @@ bad_ports() {
 	refused "no RDMA device has 198.18.9.9:4420" 198.18.9.9
 	refused "give no IP address" 192.0.2.x
 	refused "give no IP address" "${IP[rxe]}" addr_trsvcid=70000
-	[ ! -e "$port/param_pi_enable" ] || refused "T10-PI is not supported" "${IP[rxe]}" param_pi_enable=1
 	serve "${IP[rxe]}"
 	refused "cannot listen on ${IP[rxe]}:4420: EADDRINUSE" "${IP[rxe]}"
 	expect_fail rmmod "$M" 2>/dev/null

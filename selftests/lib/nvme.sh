@@ -11,6 +11,7 @@
 . "$SELFTESTS/lib/programs.sh"
 
 declare -A NEAR
+M=nvmet_rdma_rs
 NVMET=/sys/kernel/config/nvmet
 NQN=nqn.2014-08.org.example
 HOST_NQN=$NQN:host
@@ -63,33 +64,75 @@ add_cores() {
 	[ -d "$NVMET" ] || mount -t configfs none /sys/kernel/config
 }
 
-# add_subsystem NAME: any host may use it. Its first namespace is the disk, and its second a file.
-add_subsystem() {
-	local dir=$NVMET/subsystems/$NQN:$1
+# on KIND: see lib/siw.sh.
+on() {
+	[ "$1" != siw ] || add_latency
+}
 
+# configure DIRECTORY [ATTRIBUTE=VALUE...]: writes them in that order.
+configure() {
+	local setting
+
+	for setting in "${@:2}"; do
+		echo "${setting#*=}" >"$1/${setting%%=*}"
+	done
+}
+
+# add_disk VARIABLE [ATTRIBUTE=VALUE...]: sets VARIABLE to the path of another null_blk disk.
+add_disk() {
+	local _name
+
+	unique _name null
+	defer rmdir "/sys/kernel/config/nullb/$_name"
+	mkdir "/sys/kernel/config/nullb/$_name"
+	configure "/sys/kernel/config/nullb/$_name" size=64 memory_backed=1 "${@:2}" power=1
+	printf -v "$1" %s "/dev/$_name"
+}
+
+# add_namespaces NAME ["PATH [ATTRIBUTE=VALUE...]"...]: a subsystem with those, that any host may use.
+add_namespaces() {
+	local dir=$NVMET/subsystems/$NQN:$1 dirs=() id words
+
+	shift
+	for ((id = 1; id <= $#; id++)); do
+		dirs+=("$dir/namespaces/$id")
+	done
+	defer rmdir "${dirs[@]}" "$dir"
+	mkdir "$dir" "${dirs[@]}"
+	configure "$dir" attr_allow_any_host=1
+	for ((id = 1; id <= $#; id++)); do
+		read -ra words <<<"${!id}"
+		configure "${dirs[id - 1]}" device_path="${words[0]}" "${words[@]:1}" enable=1
+	done
+}
+
+# add_subsystem NAME: its first namespace is the disk, and its second a file.
+add_subsystem() {
 	defer rm "/tmp/$1"
-	defer rmdir "$dir"/namespaces/{1,2} "$dir"
 	truncate -s 64M "/tmp/$1"
-	mkdir "$dir" "$dir"/namespaces/{1,2}
-	echo 1 >"$dir/attr_allow_any_host"
-	echo /dev/nullb0 >"$dir/namespaces/1/device_path"
-	echo "/tmp/$1" >"$dir/namespaces/2/device_path"
-	echo 1 >"$dir/namespaces/2/buffered_io"
-	echo 1 >"$dir/namespaces/1/enable"
-	echo 1 >"$dir/namespaces/2/enable"
+	add_namespaces "$1" /dev/nullb0 "/tmp/$1 buffered_io=1"
+}
+
+# target [PARAMETER...]: loads the transport M until the test ends, when it must hold nothing.
+target() {
+	local slots
+
+	bounce_slots slots
+	defer wait_until bounce_slots_are "$slots"
+	load "$M" "$@"
+	defer no_complaints
+	defer wait_until target_is_idle
 }
 
 # add_port ADDRESS [ATTRIBUTE=VALUE...]: sets `port` to the directory of one that exports nothing yet.
 add_port() {
-	local family=ipv4 setting
+	local family=ipv4
 
 	port=$NVMET/ports/$((++_ports + BASHPID % 600 * 100))
 	[[ $1 != *:* ]] || family=ipv6
 	defer remove_port "$port"
 	mkdir "$port"
-	for setting in addr_{trtype=rdma,adrfam=$family,traddr="$1",trsvcid=4420} "${@:2}"; do
-		echo "${setting#*=}" >"$port/${setting%%=*}"
-	done
+	configure "$port" addr_{trtype=rdma,adrfam=$family,traddr="$1",trsvcid=4420} "${@:2}"
 }
 _ports=0
 
@@ -117,18 +160,24 @@ has_disks() {
 		name=${path##*/}
 		disks[id - 1]=${name/c[0-9]*n/n}
 	done
-	[[ ${#disks[@]} == 2 && -b /dev/${disks[0]} && -b /dev/${disks[1]} ]]
+	[[ ${#disks[@]} == "${NAMESPACES:-2}" ]] || return
+	for name in "${disks[@]}"; do
+		[ -b "/dev/$name" ] || return
+	done
 }
 
-# attach ADDRESS [OPTION...]: connects the host until the test ends. Sets `controller` to
-# its directory in sysfs, and `disks` to the names of its two namespaces.
+# attach ADDRESS|loop [OPTION...]: connects the host until the test ends. Sets `controller` to its
+# directory in sysfs, and `disks` to the names of its namespaces, of which it has NAMESPACES or two.
 attach() {
-	local from fabrics options answer
+	local from fabrics options="nqn=$NQN:main,hostnqn=$HOST_NQN,hostid=$HOST_ID" answer
 
 	host_address "$1"
-	options="transport=rdma,traddr=$1,trsvcid=4420,nqn=$NQN:main,hostnqn=$HOST_NQN,hostid=$HOST_ID"
-	[[ $1 == *:* ]] || options+=",host_traddr=$from"
-	printf -v options '%s,' "$options" reconnect_delay=1 ctrl_loss_tmo=-1 "${@:2}"
+	case $1 in
+	loop) options+=",transport=loop" ;;
+	*) options+=",transport=rdma,traddr=$1,trsvcid=4420,reconnect_delay=1,ctrl_loss_tmo=-1" ;;&
+	*.*) options+=",host_traddr=$from" ;;
+	esac
+	printf -v options '%s,' "$options" "${@:2}"
 	exec {fabrics}<>/dev/nvme-fabrics
 	echo -n "${options%,}" >&"$fabrics" || return
 	read -r answer <&"$fabrics"
@@ -149,6 +198,24 @@ state_is() {
 
 	read -r state <"$controller/state"
 	[[ $state =~ $1 ]]
+}
+
+# verify DISK SIZE:DEPTH...: fio writes, reads and compares with each.
+verify() {
+	local job size jobs=()
+
+	for job in "${@:2}"; do
+		size=${job%:*}
+		jobs+=(--name="$job" --bs="$size" --iodepth="${job#*:}" --stonewall
+		       --size=$((size * (${job#*:} + 3) * ${ROUNDS:-1})) --verify_pattern="0x$RANDOM%o")
+	done
+	fio --output=/tmp/fio --thread --filename="/dev/$1" --direct=1 --ioengine=libaio --rw=randwrite \
+		--verify=pattern --verify_fatal=1 --verify_state_save=0 "${jobs[@]}" || fail "$(grep err= /tmp/fio)"
+}
+
+# identified FIELD: prints that of `controller`.
+identified() {
+	nvme id-ctrl "/dev/${controller##*/}" | sed -n "s/^$1 *: //p"
 }
 
 # count_writes VARIABLE: those that the first namespace's disk has done.
