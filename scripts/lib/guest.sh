@@ -26,7 +26,7 @@ make_guest_modules() {
 	in_root sh -c "find /cache/$1 -name '*.xz' -print0 | xargs -0r -n 100 -P $(nproc) unxz"
 }
 
-# Gives RUN the guest's /lib/modules: the kernel's, and MODULES in updates/.
+# Gives RUN the guest's /lib/modules: the kernel's, and PATCHED_MODULES and MODULES in updates/.
 install_modules() {
 	local dir=$TOP/$RUN/lib/modules/$RELEASE name
 
@@ -35,6 +35,7 @@ install_modules() {
 	mkdir -p "$dir/updates"
 	cp "$CACHE/$name"/modules.* "$dir/"
 	ln -s "/cache/$name/kernel" "$dir/kernel"
+	[ ${#PATCHED_MODULES[@]} -eq 0 ] || cp "${PATCHED_MODULES[@]}" "$dir/updates/"
 	cp "${MODULES[@]/#/$TOP/}" "$dir/updates/"
 	cp -a "$TOP/$BUILD/kselftest" "$TOP/$RUN/"
 	in_root scripts/guest/make-initramfs "/src/$RUN" "$RELEASE" "$GUEST_ROOT"

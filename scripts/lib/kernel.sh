@@ -8,6 +8,7 @@
 #   modules      its /lib/modules/RELEASE, with rxe and siw
 
 . "$TOP/scripts/lib/debian.sh"
+. "$TOP/scripts/lib/patches.sh"
 
 # Debian ships neither Rust metadata nor siw, so both are built here.
 make_stock() {
@@ -54,25 +55,6 @@ install_kernel() {
 	done <"$2/modules.order"
 }
 
-# change_drivers NAME: has the build see the sanitizer kernel's own siw and rxe.
-#
-# siw read-locks a socket's sk_callback_lock with softirqs on. When any TCP listener then
-# closes with a peer still waiting, lockdep reports an inversion and checks nothing more.
-# So it turns softirqs off there. It also keeps its endpoints in a list of the device's that
-# nothing reads, and an endpoint with a silent TCP peer outlives the device. So the list goes.
-#
-# Each slot of a GID table has three files in sysfs. Those of rxe's 1,024 take seconds to
-# add and remove under the sanitizers, so it has just enough to pass slot 255.
-change_drivers() {
-	local copy=$CACHE/$1/sw drivers=$DEBIAN/source/drivers/infiniband/sw
-
-	cp -r "$CACHE/$drivers" "$copy"
-	sed -i -E 's/(read_(un)?lock)(\(&sk->sk_callback_lock\))/\1_bh\3/' "$copy"/siw/*.c
-	sed -i -E '/&sdev->lock|&cep->devq/d' "$copy/siw/siw_cm.c"
-	sed -i -E 's/(RXE_PORT_GID_TBL_LEN\s+= )1024/\1272/' "$copy/rxe/rxe_param.h"
-	ROOT_BINDS+=(--ro-bind "$copy" "/cache/$drivers")
-}
-
 # Prints Kbuild's KASAN_SANITIZE, which leaves out the code that only runs the guest.
 # Checking its accesses slows every process; frees are checked everywhere.
 # It goes in the environment, so that the kernel's own Makefiles override it.
@@ -107,10 +89,15 @@ make_debug() {
 	local make=(in_root env KASAN_SANITIZE="$(kasan_sanitize)"
 		    make -C "/cache/$DEBIAN/source" O="/cache/$1/obj" LLVM=1 -j"$(nproc)")
 
-	change_drivers "$1"
 	configure "$1" scripts/debug.config "${make[@]}"
 	"${make[@]}" KCFLAGS=-Wno-everything bzImage modules
 	install_kernel "$1" "$CACHE/$1/obj"
+}
+
+# make_patched MODULE NAME
+make_patched() {
+	patch_source "$1" "$CACHE/$DEBIAN/source" "$CACHE/$2/source"
+	in_root make -C "/cache/$KERNEL_DIR/obj" LLVM=1 -j"$(nproc)" M="/cache/$2/source" "$1.ko"
 }
 
 make_own() {
@@ -162,12 +149,27 @@ need_configured() {
 	stage "$KERNEL_DIR" 3 "$1" "$2"
 }
 
+# Builds each module that has patches once more, so that a change to one costs no new kernel.
+need_patched() {
+	local module name
+
+	find_patches
+	PATCH_DIRS+=("$TOP/scripts/debug-patches")
+	for module in $(patched_modules); do
+		name=patched-$module-$({ echo "$KERNEL_DIR"; declare -f make_patched patch_source try_patch
+					 patches_of "$module" | xargs -d '\n' cat; } | digest)
+		stage "$name" 1 "Building $module with its patches" make_patched "$module"
+		PATCHED_MODULES+=("$CACHE/$name/source/$module.ko")
+	done
+}
+
 # Makes the kernel that KERNEL names. Sets KERNEL_DIR to its name in the cache, FLAVOUR to a
 # short name, ARCHITECTURE to Debian's for it, and KBUILD to the arguments that build modules for it.
+# PATCHED_MODULES are the files that its guest loads in the place of the kernel's own.
 need_kernel() {
 	local inputs
 
-	FLAVOUR=${KERNEL:=stock} ARCHITECTURE=amd64 CROSS=()
+	FLAVOUR=${KERNEL:=stock} ARCHITECTURE=amd64 CROSS=() PATCHED_MODULES=()
 	case $KERNEL in
 	arm64 | arm64-16k) ARCHITECTURE=arm64 CROSS=(ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-) ;;
 	esac
@@ -179,8 +181,8 @@ need_kernel() {
 	arm64 | arm64-16k) need_stock "$KERNEL" ;;
 	[0-9].[0-9] | [0-9].[0-9][0-9]) need_stock amd64 "$KERNEL" ;;
 	debug)
-		need_configured "Building the sanitizer kernel (about 20 minutes on 2 cores)" \
-			make_debug kasan_sanitize change_drivers
+		need_configured "Building the sanitizer kernel (about 20 minutes on 2 cores)" make_debug kasan_sanitize
+		need_patched
 		;;
 	minimal) need_configured "Building a minimal kernel (about 7 minutes on 2 cores)" make_minimal ;;
 	*)

@@ -28,6 +28,7 @@ need_host_packages() {
 	local missing=() sudo=()
 
 	command -v mmdebstrap >/dev/null || missing+=(mmdebstrap)
+	command -v patch >/dev/null || missing+=(patch)
 	command -v bwrap >/dev/null || missing+=(bubblewrap)
 	[ -e /usr/share/keyrings/debian-archive-keyring.gpg ] || missing+=(debian-archive-keyring)
 	[ "$EUID" -eq 0 ] || command -v newuidmap >/dev/null || missing+=(uidmap)
