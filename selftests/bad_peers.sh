@@ -109,8 +109,7 @@ vanishing_clients() {
 	if [ "$1" = rxe ]; then
 		peer vanish response "$count"
 		ib_cm_in_order
-	elif ! slow_kernel; then
-		# siw leaks its endpoint for each of these, which kmemleak would report.
+	else
 		peer truncate
 	fi
 	peer vanish request "$count"

@@ -31,7 +31,7 @@ beneath() {
 aim() {
 	local table symbols module cache
 
-	table=$(grep -E ' [tT] .*\[(rdma_cm_rs|rdma_rs_careless|siw)\]$' /proc/kallsyms | sort)
+	table=$(grep -E ' [tT] .*\[(rdma_cm_rs|rdma_rs_careless)\]$' /proc/kallsyms | sort)
 	for module in "${!DEPTH[@]}"; do
 		mapfile -t symbols < <(grep -F "[$module]" <<<"$table")
 		START[$module]=0x${symbols[0]%% *}
@@ -40,12 +40,6 @@ aim() {
 	set_knob "$FAILSLAB/require-start" 0
 	set_knob "$FAILSLAB/require-end" 0
 	set_knob "$FAILSLAB/stacktrace-depth" 1
-
-	# A failure in there can close the TCP connection before the listener has
-	# accepted it. siw then frees the listener's endpoint, and goes on using it.
-	mapfile -t symbols < <(grep -A1 -w siw_connect <<<"$table")
-	set_knob "$FAILSLAB/reject-start" "0x${symbols[0]%% *}"
-	set_knob "$FAILSLAB/reject-end" "0x${symbols[1]%% *}"
 
 	# kmemleak's record of each allocation would count as another.
 	set_knob "$FAILSLAB/cache-filter" Y

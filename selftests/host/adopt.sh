@@ -63,6 +63,47 @@ guest() {
 	expect_match "$OUTPUT" "No module is adopted"
 }
 
+# Debian's own siw and rdma_cm fail these tests, or stop the guest.
+patched() {
+	local file
+
+	run adopt MODULES="siw rdma-cm"
+	for file in patches/{siw,rdma_cm}/*.patch; do
+		expect_match "$OUTPUT" "(Applied|already has) $file"
+	done
+	OUTPUT=$(MATCH='health checks|wrong length|route query' ONLY=cma_removal \
+		scripts/vm -- sh -c 'modprobe rdma_cm_rs && selftests/patches.sh' 2>&1) || fail "$OUTPUT"
+	expect_match "$OUTPUT" $'\nok 3 '
+	run unadopt
+}
+
+# licence_patch NAME FROM TO: a patch for rdma_ucm that changes its licence.
+licence_patch() {
+	mkdir -p "$SCRATCH/patches/rdma_ucm"
+	cat >"$SCRATCH/patches/rdma_ucm/$1.patch" <<-EOF
+	--- a/drivers/infiniband/core/ucma.c
+	+++ b/drivers/infiniband/core/ucma.c
+	@@ -60 +60 @@
+	-MODULE_LICENSE("$2");
+	+MODULE_LICENSE("$3");
+	EOF
+}
+
+# The second run would find the last patch in the source, had the first changed that.
+other_sources() {
+	local adopt=(adopt MODULES=rdma_ucm PATCHES="$SCRATCH/patches")
+
+	licence_patch 1 "GPL v2" "Dual BSD/GPL"
+	licence_patch 2 "Dual BSD/GPL" "Dual MIT/GPL"
+	run "${adopt[@]}"
+	expect_match "$OUTPUT" "already has [^ ]*/1.patch.*Applied [^ ]*/2.patch"
+	grep -qa "license=Dual MIT/GPL" "$ADOPTED/rdma_ucm.ko"
+	grep -qa rdma_rs_reject "$ADOPTED/rdma_ucm.ko"
+	run unadopt
+	licence_patch 3 Proprietary GPL
+	refused "Applied [^ ]*/2.patch.*/3.patch does not apply" "${adopt[@]}"
+}
+
 destdir() {
 	local file
 
@@ -77,9 +118,10 @@ destdir() {
 
 refusals() {
 	own_module plain true
-	refused "rdma_cm cannot be adopted: rdma_cm_rs depends on it" adopt MODULES="rdma_ucm rdma_cm"
-	refused "ib_cm cannot be adopted: rdma_cm_rs depends on it" adopt MODULES=ib_cm
-	refused "siw cannot be adopted: it uses none of the calls" adopt MODULES=siw
+	refused "ib_cm cannot be adopted: rdma_cm_rs depends on it" adopt MODULES="rdma_ucm ib_cm"
+	refused "rdma_cm cannot be adopted: rdma_cm_rs depends on it" adopt MODULES=rdma_cm PATCHES=none
+	refused "siw cannot be adopted: it uses none of the calls" adopt MODULES=siw PATCHES=none
+	refused "neither a directory nor 'none'" adopt MODULES=siw PATCHES="$SCRATCH/missing"
 	refused "plain cannot be adopted: it uses none of the calls" adopt MODULES="$SCRATCH/plain"
 	refused "has no module named rdma_nothing" adopt MODULES=rdma_nothing
 	refused "is not a directory with a Kbuild" adopt MODULES=./missing
@@ -97,6 +139,8 @@ complete_header() {
 }
 
 t "modprobe in the guest prefers adopted modules, until they are unadopted" guest
+t "siw and rdma_cm are rebuilt with their patches" patched
+t "a patch that the source has is passed over, and one that does not fit is refused" other_sources
 t "DESTDIR takes the modules instead of the guest" destdir
 t "what cannot be adopted is refused with the reason" refusals
 t "the header maps each call to the twin that is compared with it" complete_header
