@@ -96,8 +96,8 @@ random_calls() {
 		expect_no_leftovers
 	done
 	report || fail "a kind of call was never made"
-	expect_eq "$(kernel_log | grep -c 'ended with 0 buffers out')" "$LOADS" \
-		"loads that got back every handler and buffer"
+	expect_eq "$(kernel_log | grep -c 'ended with 0 buffers out and 0 garbled')" "$LOADS" \
+		"loads that got back every handler and buffer, with the right bytes"
 }
 
 load rdma_cm_rs

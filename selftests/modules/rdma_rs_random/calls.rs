@@ -99,7 +99,7 @@ calls! {
     4 Never objects::post_recv,
     8 Never objects::post_send,
     2 Never objects::poll_cq,
-    1 Never objects::fail_qp,
+    8 Never objects::move_qp,
     2 Never objects::read_qp,
     2 Never objects::attach_multicast,
     2 Never objects::detach_multicast,

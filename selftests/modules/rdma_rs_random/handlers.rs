@@ -8,6 +8,7 @@ use crate::{
         Context, //
     },
     ids,
+    messages,
     objects,
     world::World, //
 };
@@ -51,6 +52,8 @@ callbacks! {
     Closing,
     Sent,
     Received,
+    ReceivedDatagram,
+    ReceivedLong,
     Gid,
     Add,
     Remove,
@@ -77,12 +80,24 @@ pub(crate) struct Watcher {
     world: Arc<World>,
     /// A client's queue pair, if it is its own.
     qp: Option<Qp<Traffic>>,
+    /// What to send on once the connection is established.
+    speaker: Option<Qp<Traffic>>,
 }
 
 impl Watcher {
     pub(crate) fn new(world: &Arc<World>, qp: Option<Qp<Traffic>>) -> Self {
         let world = world.clone();
-        Self { world, qp }
+        Self {
+            world,
+            qp,
+            speaker: None,
+        }
+    }
+
+    /// Most connections start with messages, as few would last until a random send finds them.
+    pub(crate) fn speaking_on(mut self, qp: &Qp<Traffic>) -> Self {
+        self.speaker = (!self.world.one_in(4)).then(|| qp.clone());
+        self
     }
 }
 
@@ -96,7 +111,12 @@ impl ConnectionHandler for Watcher {
                 }
                 Callback::Response
             }
-            Event::Established(_) => Callback::Established,
+            Event::Established(_) => {
+                if let Some(qp) = self.speaker.take() {
+                    objects::burst(world, qp);
+                }
+                Callback::Established
+            }
             Event::Closing(_) => Callback::Closing,
             _ => return,
         };
@@ -154,7 +174,15 @@ impl Traffic {
             (2, Some(id)) => id.notify_established(),
             (3..8, _) => _ = objects::receive(world, qp, GFP_NOWAIT),
             (8..12, _) if self.may_sleep => calls::step(world, Context::Brief),
+            (12..15, _) => _ = objects::send(world, qp, None, GFP_NOWAIT),
             _ => (),
+        }
+    }
+
+    fn expect(&self, intact: bool, qp: &Qp<Self>, completion: &Completion) {
+        if !intact {
+            pr_err!("wrong bytes on a {:?} QP: {completion:?}\n", qp.qp_type());
+            self.world.garbled.add(1, Relaxed);
         }
     }
 }
@@ -163,12 +191,23 @@ impl Handler for Traffic {
     type SendBuffer = KVec<u8>;
     type RecvBuffer = KVec<u8>;
 
-    fn sent(&self, qp: &Qp<Self>, _: KVec<u8>, completion: &Completion) {
+    fn sent(&self, qp: &Qp<Self>, message: KVec<u8>, completion: &Completion) {
+        self.expect(messages::is_intact(&message), qp, completion);
+        drop(message);
         self.completed(qp, Callback::Sent, completion);
     }
 
-    fn received(&self, qp: &Qp<Self>, _: KVec<u8>, completion: &Completion) {
-        self.completed(qp, Callback::Received, completion);
+    fn received(&self, qp: &Qp<Self>, room: KVec<u8>, completion: &Completion) {
+        let (qp_type, len) = (qp.qp_type(), completion.byte_len());
+        if completion.is_ok() {
+            self.expect(messages::has_arrived(qp_type, &room, len), qp, completion);
+        }
+        let callback = match qp_type {
+            QpType::Ud if completion.is_ok() => Callback::ReceivedDatagram,
+            QpType::Rc if len > messages::MTU => Callback::ReceivedLong,
+            _ => Callback::Received,
+        };
+        self.completed(qp, callback, completion);
     }
 
     fn event(&self, _: &Qp<Self>, event: QpEvent) {

@@ -162,7 +162,11 @@ fn own_qp(
     if !world.one_in(3) {
         return Ok(None);
     }
-    let qp = Qp::new(QpType::Rc, &queues.init(), queues.traffic(world, Some(id))?)?;
+    let qp = Qp::new(
+        QpType::Rc,
+        &queues.init(world),
+        queues.traffic(world, Some(id))?,
+    )?;
     advance(id, &qp, if is_iwarp(id) { &states[..1] } else { states })?;
     Ok(Some(qp))
 }
@@ -180,10 +184,11 @@ fn equipped_route(world: &Arc<World>) -> Result<(RouteResolved, Watcher), Miss> 
     let own = own_qp(world, &route, &queues, &[QpState::Init])?;
     let qp = match &own {
         Some(qp) => route.use_qp(qp).map(|()| qp.clone())?,
-        None => route.create_qp(&queues.init(), queues.traffic(world, Some(&route))?)?,
+        None => route.create_qp(&queues.init(world), queues.traffic(world, Some(&route))?)?,
     };
+    let watcher = Watcher::new(world, own).speaking_on(&qp);
     put_to_use(world, qp)?;
-    Ok((route, Watcher::new(world, own)))
+    Ok((route, watcher))
 }
 
 pub(crate) fn connect(world: &Arc<World>) -> Outcome {
@@ -209,10 +214,11 @@ pub(crate) fn answer(world: &Arc<World>, mut request: ConnectRequest) -> Outcome
     let states = [QpState::Init, QpState::Rtr, QpState::Rts];
     let qp = match own_qp(world, &request, &queues, &states)? {
         Some(qp) => request.use_qp(&qp).map(|()| qp)?,
-        None => request.create_qp(&queues.init(), queues.traffic(world, Some(&request))?)?,
+        None => request.create_qp(&queues.init(world), queues.traffic(world, Some(&request))?)?,
     };
+    let watcher = Watcher::new(world, None).speaking_on(&qp);
     put_to_use(world, qp)?;
-    let connection = request.accept(&params(world), Watcher::new(world, None))?;
+    let connection = request.accept(&params(world), watcher)?;
     keep(world, connection);
     Ok(())
 }

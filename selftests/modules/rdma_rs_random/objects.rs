@@ -12,6 +12,7 @@ use crate::{
         Visitor,
         Watcher, //
     },
+    messages,
     world::World,
     Random, //
 };
@@ -26,6 +27,10 @@ use kernel::{
         atomic::Relaxed,
         rcu,
         Arc, //
+    },
+    time::{
+        delay::fsleep,
+        Delta, //
     }, //
 };
 use rdma_cm_rs::{
@@ -48,7 +53,7 @@ use rdma_cm_rs::{
 
 pub(crate) const GROUP: Ipv4Addr = Ipv4Addr::new(233, 252, 0, 1);
 const QKEY: u32 = 1;
-const DEPTH: u32 = 4;
+const MAX_DEPTH: u32 = 8;
 
 /// What queue pairs are made from. Several may share them.
 #[derive(Clone)]
@@ -68,7 +73,7 @@ impl Queues {
         ]);
         Ok(Self {
             pd: Pd::new::<Random>(device)?,
-            cq: Cq::new::<Random>(device, CqInit::new(16 * DEPTH).poll_context(context))?,
+            cq: Cq::new::<Random>(device, CqInit::new(16 * MAX_DEPTH).poll_context(context))?,
             may_sleep,
         })
     }
@@ -81,9 +86,10 @@ impl Queues {
         }
     }
 
-    pub(crate) fn init(&self) -> QpInit<'_> {
+    pub(crate) fn init(&self, world: &World) -> QpInit<'_> {
         let init = QpInit::new(&self.pd, &self.cq);
-        init.send_depth(DEPTH).recv_depth(DEPTH)
+        let depth = || 1 + world.below(MAX_DEPTH as usize) as u32;
+        init.send_depth(depth()).recv_depth(depth())
     }
 
     pub(crate) fn traffic(&self, world: &Arc<World>, id: Option<&Id>) -> Result<Arc<Traffic>> {
@@ -122,20 +128,60 @@ pub(crate) fn new_datagram_qp(world: &Arc<World>) -> Outcome {
     let (route, mac) = (GlobalRoute::new(source.gid()), source.l2_fields()?.mac);
     let ah = Ah::new(&queues.pd, &AhAttr::roce(source, route, mac)?)?;
 
-    let qp = Qp::new(QpType::Ud, &queues.init(), queues.traffic(world, None)?)?;
-    qp.modify(&QpAttr::new(QpState::Init).port(1).pkey_index(0).qkey(QKEY))?;
-    receive(world, &qp, GFP_KERNEL)?;
-    qp.modify(&QpAttr::new(QpState::Rtr))?;
-    qp.modify(&QpAttr::new(QpState::Rts).sq_psn(0))?;
+    let qp = Qp::new(
+        QpType::Ud,
+        &queues.init(world),
+        queues.traffic(world, None)?,
+    )?;
+    // Some are left on the way, for `move_qp` to take further.
+    let steps = world.pick(&[0, 1, 2, 3, 3, 3, 3, 3]);
+    for &state in &[QpState::Init, QpState::Rtr, QpState::Rts][..steps] {
+        qp.modify(&datagram_attr(state))?;
+        receive(world, &qp, GFP_KERNEL)?;
+    }
     world.pools.datagram_qps.put(world, (qp, ah));
     Ok(())
 }
 
+/// Returns what a UD queue pair needs to reach `state` for the first time.
+fn datagram_attr(state: QpState) -> QpAttr {
+    let attr = QpAttr::new(state);
+    match state {
+        QpState::Init => attr.port(1).pkey_index(0).qkey(QKEY),
+        QpState::Rts => attr.sq_psn(0),
+        _ => attr,
+    }
+}
+
 /// Posts a receive. Any context that suits `flags`.
 pub(crate) fn receive(world: &World, qp: &Qp<Traffic>, flags: Flags) -> Outcome {
-    qp.post_recv(KVec::from_elem(0, 256, flags)?)?;
+    qp.post_recv(messages::room(world, qp.qp_type(), flags)?)?;
     world.buffers.add(1, Relaxed);
     Ok(())
+}
+
+/// Posts a send, with `ah` to the queue pair itself. Any context that suits `flags`.
+pub(crate) fn send(world: &World, qp: &Qp<Traffic>, ah: Option<&Ah>, flags: Flags) -> Outcome {
+    let mut request = SendRequest::new(messages::new(world, qp.qp_type(), flags)?);
+    if let Some(ah) = ah {
+        request = request.to(ah, qp.num(), QKEY);
+    }
+    match world.below(8) {
+        0 | 1 => request = request.immediate(7).solicited(),
+        2 => request = request.unsignalled(),
+        _ => (),
+    }
+    qp.post_send(request)?;
+    world.buffers.add(1, Relaxed);
+    Ok(())
+}
+
+/// Posts what may be more than the queues hold, and lets other calls at the queue pair. Sleeps.
+pub(crate) fn burst(world: &World, qp: Qp<Traffic>) {
+    let count = || 0..=world.below(MAX_DEPTH as usize);
+    let _ = count().try_for_each(|_| receive(world, &qp, GFP_KERNEL));
+    let _ = count().try_for_each(|_| send(world, &qp, None, GFP_KERNEL));
+    world.pools.connected_qps.put(world, qp);
 }
 
 pub(crate) fn post_recv(world: &Arc<World>) -> Outcome {
@@ -144,25 +190,53 @@ pub(crate) fn post_recv(world: &Arc<World>) -> Outcome {
 
 pub(crate) fn post_send(world: &Arc<World>) -> Outcome {
     let (qp, ah) = any_qp(world)?;
-    let len = world.pick(&[0, 1, 64, 64, 200, 200, 200, 300]);
-    let mut request = SendRequest::new(KVec::from_elem(0, len, GFP_KERNEL)?);
-    if let Some(ah) = &ah {
-        request = request.to(ah, qp.num(), QKEY);
-    }
-    if world.one_in(4) {
-        request = request.immediate(7).solicited();
-    }
-    qp.post_send(request)?;
-    world.buffers.add(1, Relaxed);
-    Ok(())
+    (0..=world.below(3)).try_for_each(|_| send(world, &qp, ah.as_ref(), GFP_KERNEL))
 }
 
 pub(crate) fn poll_cq(world: &Arc<World>) -> Outcome {
     Ok(world.pools.queues.share(world)?.cq.poll(4).map(drop)?)
 }
 
-pub(crate) fn fail_qp(world: &Arc<World>) -> Outcome {
-    Ok(any_qp(world)?.0.modify(&QpAttr::new(QpState::Error))?)
+macro_rules! moves {
+    ($($state:ident),*) => {
+        /// Each kind of queue pair with each state, and the name of that count.
+        pub(crate) const MOVES: &[(&str, QpType, QpState)] = &[$(
+            (concat!("rc_to_", stringify!($state)), QpType::Rc, QpState::$state),
+            (concat!("ud_to_", stringify!($state)), QpType::Ud, QpState::$state),
+        )*];
+    };
+}
+
+moves!(Reset, Init, Rtr, Rts, Sqd, Sqe, Error);
+
+pub(crate) fn move_qp(world: &Arc<World>) -> Outcome {
+    let index = world.below(MOVES.len());
+    let (_, qp_type, state) = MOVES[index];
+    let qp = match qp_type {
+        QpType::Ud => world.pools.datagram_qps.share(world)?.0,
+        _ => world.pools.connected_qps.share(world)?,
+    };
+    if qp.qp_type() != qp_type {
+        return Err(Miss::NoHandle);
+    }
+    // Only a first move to a state takes more than that state.
+    let attr = match (world.one_in(2), qp_type) {
+        (true, _) => None,
+        (_, QpType::Ud) => Some(datagram_attr(state)),
+        _ => qp
+            .handler()?
+            .id
+            .as_ref()
+            .and_then(|id| id.qp_attr(state).ok()),
+    };
+    let result = qp.modify(&attr.unwrap_or_else(|| QpAttr::new(state)));
+    world.moves[index].note(result.is_ok());
+    // It may never be chosen again, and its sends would wait for good.
+    if state == QpState::Sqd && result.is_ok() && world.one_in(2) {
+        fsleep(Delta::from_millis(1));
+        qp.modify(&QpAttr::new(QpState::Rts))?;
+    }
+    Ok(result?)
 }
 
 pub(crate) fn read_qp(world: &Arc<World>) -> Outcome {

@@ -2,7 +2,8 @@
 
 //! Makes random calls of the safe API, from tasks and from every kind of callback.
 //!
-//! A call takes its handles from shared pools, and leaves there what it makes. Any call may fail.
+//! A call takes its handles from shared pools, and leaves there what it makes. Any call may fail,
+//! but a message that arrives must be one that was sent.
 //!
 //! - `start SEED`: start two subscribers that make calls until after the module's exit function.
 //! - `run`: make calls in this task until `stop`.
@@ -18,6 +19,7 @@ mod control;
 mod calls;
 mod handlers;
 mod ids;
+mod messages;
 mod objects;
 mod pool;
 mod world;

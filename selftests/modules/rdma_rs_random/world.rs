@@ -5,6 +5,7 @@
 use crate::{
     calls::CALLS,
     handlers::CALLBACKS,
+    objects::MOVES,
     pool::Pools, //
 };
 use core::net::{
@@ -55,6 +56,9 @@ pub(crate) struct World {
     pub(crate) pools: Pools,
     pub(crate) calls: [Count; CALLS.len()],
     pub(crate) callbacks: [Count; CALLBACKS.len()],
+    pub(crate) moves: [Count; MOVES.len()],
+    /// Buffers that came back with other bytes than they should have.
+    pub(crate) garbled: Atomic<u32>,
     /// Buffers that were posted, less those that came back.
     pub(crate) buffers: Atomic<i32>,
     pub(crate) runners: Atomic<u32>,
@@ -73,6 +77,8 @@ impl World {
             pools: Pools::new()?,
             calls: core::array::from_fn(|_| Count::new()),
             callbacks: core::array::from_fn(|_| Count::new()),
+            moves: core::array::from_fn(|_| Count::new()),
+            garbled: Atomic::new(0),
             buffers: Atomic::new(0),
             runners: Atomic::new(0),
             waiting: AtomicFlag::new(false),
@@ -110,7 +116,9 @@ impl World {
 
     pub(crate) fn counts(&self) -> impl Iterator<Item = (&'static str, &Count)> {
         let calls = CALLS.iter().map(|call| call.name).zip(&self.calls);
-        Iterator::chain(calls, CALLBACKS.into_iter().zip(&self.callbacks))
+        let moves = MOVES.iter().map(|(name, ..)| *name).zip(&self.moves);
+        let callbacks = CALLBACKS.into_iter().zip(&self.callbacks);
+        Iterator::chain(Iterator::chain(calls, moves), callbacks)
     }
 }
 
@@ -120,6 +128,7 @@ impl Drop for World {
             let (made, succeeded) = (count.made.load(Relaxed), count.succeeded.load(Relaxed));
             pr_info!("count {name} {made} {succeeded}\n");
         }
-        pr_info!("ended with {} buffers out\n", self.buffers.load(Relaxed));
+        let (out, garbled) = (self.buffers.load(Relaxed), self.garbled.load(Relaxed));
+        pr_info!("ended with {out} buffers out and {garbled} garbled\n");
     }
 }
