@@ -42,6 +42,7 @@ trace_allocations() {
 	read -r text </sys/module/siw/sections/.text
 	read -r size </sys/module/siw/coresize
 	: >"$TRACING/trace"
+	set_knob "$TRACING/options/hash-ptr" 0
 	for event in "$TRACING"/events/kmem/{kmalloc,kfree}; do
 		printf 'call_site >= %s && call_site < %#x\n' "$text" $((text + size)) >"$event/filter"
 		defer eval "echo 0 >$event/filter"
@@ -49,12 +50,13 @@ trace_allocations() {
 	done
 }
 
+# The listener and its three peers have an endpoint each.
 all_is_freed() {
 	awk '!/\[siw\]/ { next }
-	     { match($0, /ptr=[0-9a-f]+/); pointer = substr($0, RSTART, RLENGTH) }
-	     / kmalloc: / { live[pointer]; count++ }
+	     { match($0, /ptr=[^ ]+/); pointer = substr($0, RSTART, RLENGTH) }
+	     / kmalloc: / { live[pointer]; count += !seen[pointer]++ }
 	     / kfree: / { delete live[pointer] }
-	     END { for (pointer in live) exit 1; exit !count }' "$TRACING/trace"
+	     END { for (pointer in live) exit 1; exit (count < 4) }' "$TRACING/trace"
 }
 
 peers_without_a_request() {

@@ -14,10 +14,11 @@ find_patches() {
 
 # patches_of MODULE: prints its patches in the order in which they apply. MODULE may be a pattern.
 patches_of() {
-	local dir file
+	local dir file pattern=${1//[-_]/[-_]}
 
 	for dir in "${PATCH_DIRS[@]}"; do
-		for file in "$dir"/${1//[-_]/[-_]}/*.patch; do
+		# shellcheck disable=SC2231 # It is a pattern.
+		for file in "$dir"/$pattern/*.patch; do
 			[ ! -e "$file" ] || echo "$file"
 		done
 	done
