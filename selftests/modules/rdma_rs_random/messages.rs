@@ -16,11 +16,14 @@ use rdma_cm_rs::{
 pub(crate) const MTU: usize = 1024;
 const LONGEST: usize = 20_000;
 
-/// Each byte depends on the first, on its place and on the length.
-fn pattern(first: u8, len: usize) -> impl Iterator<Item = u8> {
-    let start = u32::from(first) << 24 | len as u32;
-    let next = |bits: &u32| Some(bits.wrapping_mul(1_664_525).wrapping_add(1_013_904_223));
-    core::iter::successors(Some(start), next).map(|bits| (bits >> 24) as u8)
+static ZEROS: [u8; LONGEST] = [0; LONGEST];
+
+/// Each word depends on the first byte, on its place and on the length. Single bytes would be slow
+/// under KASAN.
+fn pattern(first: u8, len: usize) -> impl Iterator<Item = [u8; 8]> {
+    let start = u64::from(first) << 56 | (len as u64) << 40;
+    let next = |bits: &u64| Some((bits ^ bits >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    core::iter::successors(Some(start), next).map(u64::to_be_bytes)
 }
 
 /// Returns a message. Few datagrams are too long. Any context that suits `flags`.
@@ -30,11 +33,11 @@ pub(crate) fn new(world: &World, qp_type: QpType, flags: Flags) -> Result<KVec<u
         (1..3, _) | (_, QpType::Ud) => world.below(MTU),
         _ => world.below(LONGEST),
     };
-    let mut message = KVec::from_elem(0, len, flags)?;
-    let pattern = pattern(world.below(256) as u8, len);
-    for (byte, value) in message.iter_mut().zip(pattern) {
-        *byte = value;
+    let mut message = KVec::with_capacity(len.next_multiple_of(8), flags)?;
+    for word in pattern(world.below(256) as u8, len).take(len.div_ceil(8)) {
+        message.extend_from_slice(&word, flags)?;
     }
+    message.truncate(len);
     Ok(message)
 }
 
@@ -45,12 +48,15 @@ pub(crate) fn room(world: &World, qp_type: QpType, flags: Flags) -> Result<KVec<
         QpType::Ud => NETWORK_HEADER_LEN + MTU,
         _ => LONGEST,
     };
-    Ok(KVec::from_elem(0, len, flags)?)
+    let mut room = KVec::with_capacity(len, flags)?;
+    room.extend_from_slice(&ZEROS[..len], flags)?;
+    Ok(room)
 }
 
 pub(crate) fn is_intact(message: &[u8]) -> bool {
     let expected = pattern(message.first().copied().unwrap_or(0), message.len());
-    message.iter().copied().eq(expected.take(message.len()))
+    let mut pairs = message.chunks(8).zip(expected);
+    pairs.all(|(bytes, word)| word.starts_with(bytes))
 }
 
 /// Returns whether `room` starts with a message, which ends at `len`, and has nothing after it.
@@ -59,5 +65,5 @@ pub(crate) fn has_arrived(qp_type: QpType, room: &[u8], len: usize) -> bool {
         QpType::Ud => NETWORK_HEADER_LEN,
         _ => 0,
     };
-    room.get(start..len).is_some_and(is_intact) && room[len..].iter().all(|&byte| byte == 0)
+    room.get(start..len).is_some_and(is_intact) && ZEROS.starts_with(&room[len..])
 }
