@@ -94,5 +94,6 @@ t "siw: TCP peers that send no whole request leave no memory behind" with_siw pe
 t "siw: a device can go while a TCP peer has sent nothing" with_siw device_goes_under_a_silent_peer
 t "siw: a reject of 253 bytes fails the connect, with no data" with_siw siw_faults "$ADDRESS" reject 253
 t "siw: so does each reply with a wrong length" with_siw malformed_replies
+t "siw: a peer that stalls in its request holds no other up" with_siw siw_faults "$ADDRESS" stall
 t "rdma_cm: an id in a route query can be destroyed as its device goes" with_siw id_goes_as_its_device_does
 run_tests

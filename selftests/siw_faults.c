@@ -7,6 +7,7 @@
  *
  *   health-check     TCP peers leave before siw has accepted them
  *   no-request       one TCP peer leaves within its request, and one sends none
+ *   stall            a TCP peer wakes siw, and gives it nothing to read
  *   silent COMMAND   COMMAND removes the device while a TCP peer has sent nothing
  *   reject LENGTH    siw rejects its own client with that many bytes
  *   reply NAME       a TCP server gives one of the malformed `replies` below
@@ -173,6 +174,19 @@ static void no_request(void)
 	destroy(listener);
 }
 
+/* An urgent byte does for certain what two segments of a header do in a race. */
+static void stall(void)
+{
+	struct rdma_cm_id *listener = rdma_listener();
+	int fd = tcp_connect(tcp_socket());
+
+	expect_service(listener);
+	must(send(fd, "M", 1, MSG_OOB) == 1, "send");
+	expect_service(listener);
+	close(fd);
+	destroy(listener);
+}
+
 /* A siw device cannot go while a process has it open, so a child listens. */
 static void silent(const char *command)
 {
@@ -244,6 +258,8 @@ int main(int argc, char **argv)
 		health_check();
 	else if (!strcmp(argv[2], "no-request") && argc == 3)
 		no_request();
+	else if (!strcmp(argv[2], "stall") && argc == 3)
+		stall();
 	else if (!strcmp(argv[2], "silent") && argc == 4)
 		silent(argv[3]);
 	else if (!strcmp(argv[2], "reject") && argc == 4)

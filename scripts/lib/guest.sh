@@ -109,8 +109,8 @@ follow_guest() {
 	wait
 }
 
-# Filters kmemleak's reports. siw leaks what it allocated for a TCP peer that
-# leaves before its request is complete, of which no consumer ever hears. This
+# Filters kmemleak's reports. siw leaks what it allocated for a request that iw_cm
+# drops because its listener is being destroyed, of which no consumer ever hears. This
 # hides no request that a consumer leaks, whose id is allocated elsewhere.
 our_leaks() {
 	awk 'function flush() { if (report !~ /siw_cm_work_handler/) printf "%s", report; report = "" }
