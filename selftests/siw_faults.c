@@ -235,7 +235,7 @@ static void reply(const char *name)
 
 	while (strcmp(reply->name, name))
 		if (!(++reply)->name)
-			errx(2, "there is no reply %s", name);
+			errx(2, "%s is not in the table", name);
 	set_option(listener, SOL_SOCKET, SO_REUSEADDR, 1);
 	must(!bind(listener, (struct sockaddr *)&address, sizeof(address)) && !listen(listener, 1),
 	     "listening");
