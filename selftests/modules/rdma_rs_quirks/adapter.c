@@ -20,7 +20,6 @@ DEFINE_MUTEX(adapters_lock);
 
 atomic_t complaints;
 
-static struct device *dma_device;
 static bool adopting;
 
 struct adapter *to_adapter(struct ib_device *ibdev)
@@ -64,8 +63,9 @@ static int adopt(struct device *dev)
 	mutex_init(&adapter->lock);
 	INIT_LIST_HEAD(&adapter->qps);
 
-	ibdev->dma_device = dma_device;
+	ibdev->dma_device = dma_device_for(dev_name(dev));
 	wrap_cq_ops(ibdev);
+	wrap_mr_ops(ibdev);
 	wrap_qp_ops(ibdev);
 	wrap_post_ops(ibdev);
 	wrap_srq_ops(ibdev);
@@ -124,14 +124,14 @@ static int __init quirks_init(void)
 	interface.class = infiniband_class();
 	if (!interface.class)
 		return -ENOMEM;
-	dma_device = create_dma_device();
-	if (IS_ERR(dma_device))
-		return PTR_ERR(dma_device);
+	err = create_dma_devices();
+	if (err)
+		return err;
 
 	/* This also presents the devices that exist, for which it is too late. */
 	err = class_interface_register(&interface);
 	if (err) {
-		root_device_unregister(dma_device);
+		destroy_dma_devices();
 		return err;
 	}
 	WRITE_ONCE(adopting, true);
@@ -142,8 +142,9 @@ static int __init quirks_init(void)
 static void __exit quirks_exit(void)
 {
 	commands_exit();
+	spy_on(NULL);
 	class_interface_unregister(&interface);
-	root_device_unregister(dma_device);
+	destroy_dma_devices();
 	WARN(atomic_read(&complaints), "no test has collected the adapters' complaints\n");
 }
 

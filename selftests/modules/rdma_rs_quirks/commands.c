@@ -5,10 +5,13 @@
  *   on DEVICE HABIT, off DEVICE HABIT
  *   hits DEVICE HABIT    how often the habit has shown since the last such command
  *   requests DEVICE      likewise, how many buffers were posted by DMA address
+ *   registrations DEVICE likewise, how many lists were given to regions
  *   last_writes DEVICE   likewise, how many dead QPs wrote to a buffer as they went
  *   mistake DEVICE NAME  see mistakes.c
  *   limit DEVICE NAME [VALUE]
  *                        what a limit of any device was: see limits.c
+ *   spy [DEVICE], spied  see spy.c
+ *   expedited            a count that each expedited grace period raises by two
  *   complaints           likewise, for all adapters; the kernel's log has each
  */
 
@@ -30,6 +33,13 @@ static const char * const habit_names[HABITS] = {
 	[NO_GRH] = "no_grh",
 	[FREES_GID_CONTEXT] = "frees_gid_context",
 	[IGNORES_INLINE] = "ignores_inline",
+	[READS_FIRST_SGE] = "reads_first_sge",
+	[REPEATS_KEYS] = "repeats_keys",
+	[NO_LOCAL_INVALIDATION] = "no_local_invalidation",
+	[ALLOCATES_TO_MAP] = "allocates_to_map",
+	[SENDS_BEFORE_RTS] = "sends_before_rts",
+	[OVERTAKES_READS] = "overtakes_reads",
+	[INCOHERENT] = "incoherent",
 	[BREAKS_CHAINS] = "breaks_chains",
 	[OUT_OF_REGIONS] = "out_of_regions",
 	[SLOW_COMMANDS] = "slow_commands",
@@ -69,6 +79,16 @@ static int limit(const char *device, const char *name, const char *text, struct 
 	return 0;
 }
 
+static int spy(const char *device)
+{
+	struct device *dev __free(put_device) = device ? find_device(device) : NULL;
+
+	if (device && !dev)
+		return -ENODEV;
+	spy_on(dev ? rdma_device_to_ibdev(dev) : NULL);
+	return 0;
+}
+
 static int run(int argc, char **argv, struct seq_buf *reply)
 {
 	struct adapter *adapter;
@@ -76,6 +96,14 @@ static int run(int argc, char **argv, struct seq_buf *reply)
 
 	if (argc == 1 && !strcmp(argv[0], "complaints"))
 		return take(&complaints, reply);
+	if (argc == 1 && !strcmp(argv[0], "expedited")) {
+		seq_buf_printf(reply, "%lu\n", rcu_exp_batches_completed());
+		return 0;
+	}
+	if (argc == 1 && !strcmp(argv[0], "spied"))
+		return spy_report(reply);
+	if ((argc == 1 || argc == 2) && !strcmp(argv[0], "spy"))
+		return spy(argv[1]);
 	if ((argc == 3 || argc == 4) && !strcmp(argv[0], "limit"))
 		return limit(argv[1], argv[2], argv[3], reply);
 	if (argc < 2 || argc > 3)
@@ -88,6 +116,8 @@ static int run(int argc, char **argv, struct seq_buf *reply)
 	if (argc == 2) {
 		if (!strcmp(argv[0], "requests"))
 			return take(&adapter->requests, reply);
+		if (!strcmp(argv[0], "registrations"))
+			return take(&adapter->registrations, reply);
 		if (!strcmp(argv[0], "last_writes"))
 			return take(&adapter->last_writes, reply);
 		return -EINVAL;

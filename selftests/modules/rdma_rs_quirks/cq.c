@@ -21,6 +21,8 @@ static bool filter(struct ib_wc *wc)
 		return false;
 	if (wc->status == IB_WC_WR_FLUSH_ERR)
 		return !READ_ONCE(qp->unflushed);
+	if (wc->opcode == IB_WC_RDMA_READ)
+		WRITE_ONCE(qp->read_key, 0);
 	if (wc->status != IB_WC_SUCCESS || !(wc->opcode & IB_WC_RECV))
 		return true;
 

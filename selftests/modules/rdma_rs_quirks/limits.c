@@ -8,7 +8,8 @@
 
 #include "quirks.h"
 
-#define LIMIT(field)	{ #field, offsetof(struct ib_device_attr, field) }
+/* Of a field with 64 bits, that is the lower half. */
+#define LIMIT(field)	{ #field, offsetof(struct ib_device, attrs.field) }
 
 static const struct {
 	const char *name;
@@ -21,9 +22,12 @@ static const struct {
 	LIMIT(max_sgl_rd),
 	LIMIT(max_cqe),
 	LIMIT(max_fast_reg_page_list_len),
+	LIMIT(page_size_cap),
 	LIMIT(max_srq),
 	LIMIT(max_srq_wr),
 	LIMIT(max_srq_sge),
+	/* With another id, rxe and siw work only on their own address, and cannot be removed. */
+	{ "driver_id", offsetof(struct ib_device, ops.driver_id) },
 };
 
 static u32 swap_flag(u64 *flags, u64 flag, const u32 *value)
@@ -45,7 +49,7 @@ s64 swap_limit(struct ib_device *ibdev, const char *name, const u32 *value)
 	if (!strcmp(name, "integrity"))
 		return swap_flag(&attrs->kernel_cap_flags, IBK_INTEGRITY_HANDOVER, value);
 	for (int i = 0; i < ARRAY_SIZE(limits); i++) {
-		u32 *field = (void *)attrs + limits[i].offset;
+		u32 *field = (void *)ibdev + limits[i].offset;
 
 		if (!strcmp(name, limits[i].name))
 			return value ? xchg(field, *value) : *field;

@@ -33,6 +33,10 @@ static int intercept(struct quirky_qp *qp, bool is_recv, u64 wr_id)
 		return -EIO;
 	if (state == IB_QPS_RESET)
 		return shows(adapter, POSTS_IN_RESET) ? 0 : FOR_RXE;
+	if (!is_recv && state < IB_QPS_RTS && shows(adapter, SENDS_BEFORE_RTS)) {
+		complain(adapter, "a send was posted before RTS");
+		return 0;
+	}
 	if (READ_ONCE(qp->detached))
 		return 0;
 	if (state != IB_QPS_ERR)
@@ -73,6 +77,43 @@ static int post_first(struct adapter *adapter, struct ib_qp *ibqp, const struct 
 	return err ?: -ENOMEM;
 }
 
+static void check_first_sge(struct adapter *adapter, const struct ib_sge *sges, int count)
+{
+	if (!count && shows(adapter, READS_FIRST_SGE) && (!sges || sges->length))
+		complain(adapter, "a request without bytes has no first entry, or one with some");
+}
+
+/* Returns an error if the driver would refuse the request. */
+static int check_send(struct quirky_qp *qp, const struct ib_send_wr *wr)
+{
+	struct adapter *adapter = qp->adapter;
+
+	if (wr->opcode == IB_WR_LOCAL_INV && shows(adapter, NO_LOCAL_INVALIDATION)) {
+		complain(adapter, "a local invalidation was posted");
+		return -EINVAL;
+	}
+	if (wr->opcode == IB_WR_LOCAL_INV || wr->opcode == IB_WR_REG_MR)
+		return 0;
+
+	check_first_sge(adapter, wr->sg_list, wr->num_sge);
+	if (!(wr->send_flags & IB_SEND_INLINE) || has(adapter, IGNORES_INLINE))
+		check_mapped(qp->ibqp->pd, wr->sg_list, wr->num_sge);
+	if (wr->opcode == IB_WR_RDMA_READ) {
+		CHECK_LIMIT(adapter, wr->num_sge, max_sge_rd);
+		for (int i = 0; i < wr->num_sge; i++)
+			check_line(adapter, wr->sg_list[i].addr);
+		WRITE_ONCE(qp->read_key, rdma_wr(wr)->rkey);
+	}
+	if (!has(adapter, OVERTAKES_READS))
+		return 0;
+	if (wr->send_flags & IB_SEND_FENCE)
+		hit(adapter, OVERTAKES_READS);
+	else if (wr->opcode == IB_WR_SEND_WITH_INV &&
+		 wr->ex.invalidate_rkey == READ_ONCE(qp->read_key))
+		complain(adapter, "a send could invalidate the key of a read before its end");
+	return 0;
+}
+
 static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 			    const struct ib_send_wr **bad_wr)
 {
@@ -83,10 +124,11 @@ static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 		return to_adapter(ibqp->device)->rxe->post_send(ibqp, wr, bad_wr);
 
 	for (const struct ib_send_wr *each = wr; each; each = each->next) {
-		if (!(each->send_flags & IB_SEND_INLINE) || has(qp->adapter, IGNORES_INLINE))
-			check_mapped(ibqp->pd, each->sg_list, each->num_sge);
-		if (each->opcode == IB_WR_RDMA_READ)
-			CHECK_LIMIT(qp->adapter, each->num_sge, max_sge_rd);
+		err = check_send(qp, each);
+		if (err) {
+			*bad_wr = wr;
+			return err;
+		}
 	}
 	if (ibqp->qp_type == IB_QPT_GSI)
 		return post_mad(qp->adapter, ibqp, wr, bad_wr);
@@ -107,8 +149,10 @@ static int quirks_post_recv(struct ib_qp *ibqp, const struct ib_recv_wr *wr,
 	struct quirky_qp *qp = to_quirky_qp(ibqp);
 	int err;
 
-	for (const struct ib_recv_wr *each = wr; each; each = each->next)
+	for (const struct ib_recv_wr *each = wr; each; each = each->next) {
+		check_first_sge(qp->adapter, each->sg_list, each->num_sge);
 		check_mapped(ibqp->pd, each->sg_list, each->num_sge);
+	}
 
 	err = intercept(qp, true, wr->wr_id);
 	if (err != FOR_RXE) {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * The commands that go to the firmware: those of queue pairs, and of the
- * address handles and memory regions that they use.
+ * address handles that they use.
  */
 
 #include <linux/delay.h>
@@ -31,15 +31,6 @@ static int quirks_create_ah(struct ib_ah *ah, struct rdma_ah_init_attr *attr,
 	if (shows(adapter, DETACHED))
 		return -ETIMEDOUT;
 	return check_source(adapter, attr->ah_attr) ?: adapter->rxe->create_ah(ah, attr, udata);
-}
-
-static struct ib_mr *quirks_alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages)
-{
-	struct adapter *adapter = to_adapter(pd->device);
-	int err = shows(adapter, OUT_OF_REGIONS) ? -ENOMEM : dead_command(adapter);
-
-	err = err ?: CHECK_LIMIT(adapter, pages, max_fast_reg_page_list_len);
-	return err ? ERR_PTR(err) : adapter->rxe->alloc_mr(pd, type, pages);
 }
 
 static int quirks_create_qp(struct ib_qp *ibqp, struct ib_qp_init_attr *attr,
@@ -168,7 +159,6 @@ void kill_qps(struct adapter *adapter, enum habit how)
 void wrap_qp_ops(struct ib_device *ibdev)
 {
 	ibdev->ops.size_ib_qp += sizeof(struct quirky_qp);
-	ibdev->ops.alloc_mr = quirks_alloc_mr;
 	ibdev->ops.create_ah = quirks_create_ah;
 	ibdev->ops.create_qp = quirks_create_qp;
 	ibdev->ops.modify_qp = quirks_modify_qp;

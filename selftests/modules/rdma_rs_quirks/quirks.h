@@ -7,6 +7,7 @@
 #define RDMA_RS_QUIRKS_H
 
 #include <linux/kfifo.h>
+#include <linux/seq_buf.h>
 #include <rdma/ib_verbs.h>
 
 /* Each names a driver that has it. */
@@ -48,6 +49,20 @@ enum habit {
 	FREES_GID_CONTEXT,
 	/* mlx4: it grants no inline data, and does not look at IB_SEND_INLINE. */
 	IGNORES_INLINE,
+	/* irdma, cxgb4: the first scatter entry is read even if there is none. */
+	READS_FIRST_SGE,
+	/* hns, qedr: the low byte of a new region's key is 0, and its index is soon used again. */
+	REPEATS_KEYS,
+	/* hns: a local invalidation is refused with a warning. */
+	NO_LOCAL_INVALIDATION,
+	/* hns: ib_map_mr_sg() allocates with GFP_KERNEL. */
+	ALLOCATES_TO_MAP,
+	/* mlx5: a send is taken in INIT and RTR. */
+	SENDS_BEFORE_RTS,
+	/* Any adapter: only a fence keeps a send behind a read. Each fence is a hit. */
+	OVERTAKES_READS,
+	/* Any adapter whose DMA is not coherent: it writes whole cache lines. */
+	INCOHERENT,
 	/* Any driver: it takes the first request of a chain, and refuses the rest. */
 	BREAKS_CHAINS,
 	/* Any driver: it has no memory region left. */
@@ -66,6 +81,7 @@ enum habit {
  * @habits: those that are switched on
  * @hits: how often each has changed an outcome, or watched a call
  * @requests: how many scatter entries were posted with a DMA address
+ * @registrations: how many lists were given to regions
  * @last_writes: how many dead queue pairs wrote to a buffer as they were destroyed
  * @lock: protects @qps
  * @qps: the kernel's queue pairs but QP1
@@ -76,6 +92,7 @@ struct adapter {
 	unsigned long habits;
 	atomic_t hits[HABITS];
 	atomic_t requests;
+	atomic_t registrations;
 	atomic_t last_writes;
 	struct mutex lock;
 	struct list_head qps;
@@ -103,6 +120,7 @@ struct quirky_cq {
  * @failed: it has met INTERNAL_ERROR
  * @unflushed: its flushed requests do not complete
  * @posting: how many tasks are posting to the send and to the receive queue
+ * @read_key: that of the latest read, or 0 once a read has completed
  * @last_recv_id: the latest receive
  * @last_recv_addr: its buffer, or 0 once it has completed
  */
@@ -115,6 +133,7 @@ struct quirky_qp {
 	bool failed;
 	bool unflushed;
 	atomic_t posting[2];
+	u32 read_key;
 	u64 last_recv_id;
 	u64 last_recv_addr;
 };
@@ -156,6 +175,9 @@ static inline int dead_command(struct adapter *adapter)
 	return shows(adapter, INTERNAL_ERROR) ? -ENOLINK : 0;
 }
 
+/* Exported, but declared only in RCU's private header. */
+unsigned long rcu_exp_batches_completed(void);
+
 /* adapter.c */
 extern struct mutex adapters_lock;
 extern atomic_t complaints;
@@ -174,7 +196,10 @@ void collect_completions(struct ib_cq *ibcq);
 void add_silent_flush(struct ib_cq *ibcq, struct ib_qp *ibqp, u64 wr_id);
 
 /* dma.c */
-struct device *create_dma_device(void);
+int create_dma_devices(void);
+void destroy_dma_devices(void);
+struct device *dma_device_for(const char *name);
+void check_line(struct adapter *adapter, u64 addr);
 void check_mapped(struct ib_pd *pd, const struct ib_sge *sges, int count);
 
 /* drain.c */
@@ -192,8 +217,14 @@ void wrap_srq_ops(struct ib_device *ibdev);
 	check_limit(__on, wanted, __on->ibdev->attrs.field, #field " was exceeded");	\
 })
 
+/* merge.c */
+void merge_lists(struct device *dev);
+
 /* mistakes.c */
 int make_mistake(struct ib_device *ibdev, const char *which);
+
+/* mr.c */
+void wrap_mr_ops(struct ib_device *ibdev);
 
 /* post.c */
 void wrap_post_ops(struct ib_device *ibdev);
@@ -201,5 +232,9 @@ void wrap_post_ops(struct ib_device *ibdev);
 /* qp.c */
 void wrap_qp_ops(struct ib_device *ibdev);
 void kill_qps(struct adapter *adapter, enum habit how);
+
+/* spy.c */
+void spy_on(struct ib_device *ibdev);
+int spy_report(struct seq_buf *reply);
 
 #endif /* RDMA_RS_QUIRKS_H */
