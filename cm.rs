@@ -118,6 +118,7 @@ mod id;
 mod id_ref;
 mod infiniband;
 mod inner;
+mod lingering;
 mod listen;
 mod mailbox;
 mod multicast;

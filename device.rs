@@ -215,17 +215,6 @@ impl Device {
         self.transport(*self.ports().start()) == Ok(Transport::Iwarp)
     }
 
-    /// Tells whether it is siw, whose habits need care in many places.
-    pub(crate) fn is_siw(&self) -> bool {
-        self.driver() == bindings::rdma_driver_id_RDMA_DRIVER_SIW
-    }
-
-    /// Returns its `enum rdma_driver_id`.
-    pub(crate) fn driver(&self) -> u32 {
-        // SAFETY: By the type invariants the device is set up, and the field never changes.
-        unsafe { (*self.as_ptr()).ops.driver_id }
-    }
-
     /// C: `ib_get_cached_port_state`.
     fn port_state(&self, port: u32) -> bindings::ib_port_state {
         let mut state = bindings::ib_port_state_IB_PORT_NOP;

@@ -12,7 +12,8 @@
 //! | Build on every supported kernel | [`compat`] | |
 //!
 //! Safe code cannot corrupt memory through this crate, even if it forgets a handle or keeps one
-//! past its device's removal. Each call names the contexts that it allows; "any" includes hard
+//! past its device's removal. `docs/locking.md` names the faults of the kernel's own that stand outside
+//! that. Each call names the contexts that it allows; "any" includes hard
 //! interrupts, but not NMIs or code under a raw spinlock.
 
 pub mod ah_attr;

@@ -2,8 +2,7 @@
 
 //! Verbs: sends and receives on RC and UD queue pairs, and remote memory access.
 //!
-//! C headers: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h) and
-//! [`include/rdma/rw.h`](srctree/include/rdma/rw.h)
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 //!
 //! # Examples
 //!
@@ -85,23 +84,27 @@
 //! | An [`Exposure`] | A completed invalidation or the deregistration of its region |
 //!
 //! - A key is valid on every queue pair of its protection domain. So no queue pair's end ends an
-//!   exposure, and peers that must not see each other's data need a domain each.
+//!   exposure, and a peer that is told of one can use it through any connection of that domain.
 //! - A peer can name any key in a send that invalidates. The crate matches it against the exposures
 //!   of that queue pair, and no other key releases anything. With [`QpInit::regions`], an unknown or
 //!   repeated one fails the receive.
 //! - A region covers the bytes of its list and no more, and safe code can list only bytes that it
-//!   has initialised. Its address is not the kernel's, and its key changes at each use. A key has
-//!   only eight bits that change, so it guards against a late access, not against a guess.
+//!   has initialised. At each use its key changes, and it gets a random address of 63 bits, less the
+//!   offset in a page. So a late access is no better than a guess, and either ends the connection.
 //! - On rxe and siw an invalidation only sets a flag, and a copy that has begun goes on. So on a
 //!   device without DMA the region is deregistered before a buffer returns, and no write follows.
-//!   Nothing stops siw from answering a read that it has begun, so its peers read a copy.
-//! - On siw, a peer with two connections in one domain can use the second to write to the target of
-//!   a read on the first. One segment's copy may then outlast that read, so share no domain there.
+//! - Where even that is too little, the peer gets a copy. siw goes on answering a read that it has
+//!   begun, so all that its peers may read is one. In a domain with several queue pairs, a write
+//!   through one can outlast a read on another, so the target of such a read is one too. The pages
+//!   of these copies hold nothing but such copies for as long as siw can reach them.
+//! - Where DMA is not coherent, the device writes no cache line that the CPU can use meanwhile.
 //! - If the device refuses to end an access, the buffer is leaked and the log says so.
 
 mod ah;
+mod bounce;
 mod buffer;
 mod completion;
+mod composer;
 mod cq;
 mod cq_pool;
 mod create;
@@ -112,18 +115,22 @@ mod exposure;
 mod handler;
 mod limits;
 mod loan;
+mod mapped_list;
 mod mapping;
 mod messages;
 mod mr;
+mod mtu;
 mod multicast;
 mod pages;
 mod pd;
+mod pd_state;
 mod poller;
 mod post;
 mod qp;
 mod qp_attr;
 mod qp_init;
 mod qp_inner;
+mod quirks;
 mod recv_queue;
 mod regions;
 mod remote;
@@ -136,6 +143,7 @@ mod srq;
 mod srq_inner;
 mod stand_in;
 mod teardown;
+mod trailer;
 mod transfer;
 mod upcall;
 
@@ -201,5 +209,6 @@ pub(crate) use self::{
     create::ForId,
     loan::Loan,
     multicast::init,
-    qp_inner::Borrower, //
+    qp_inner::Borrower,
+    quirks::Quirks, //
 };

@@ -22,7 +22,10 @@ use super::{
     state::Stage, //
 };
 use crate::{
-    compat::ENOTCONN,
+    compat::{
+        EDEADLK,
+        ENOTCONN, //
+    },
     sys::bindings, //
 };
 
@@ -30,6 +33,9 @@ impl IdInner {
     /// Keeps the id from being destroyed, even if it is closing.
     pub(super) fn lock_any(&self) -> Result<CallGuard<'_>> {
         might_sleep();
+        if self.is_lent() {
+            return Err(EDEADLK);
+        }
         let guard = self.calls.lock();
         let id = self.raw.load(Acquire);
         if id.is_null() {

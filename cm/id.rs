@@ -11,7 +11,10 @@ use kernel::{
     prelude::*,
     sync::{
         aref::ARef,
-        atomic::Acquire,
+        atomic::{
+            Acquire,
+            Relaxed, //
+        },
         rcu,
         Arc, //
     },
@@ -38,7 +41,10 @@ use super::{
         Phase,
         Stage, //
     },
-    wire::Message, //
+    wire::{
+        Message,
+        Wire, //
+    },
 };
 use crate::{
     ah_attr::Path,
@@ -111,7 +117,7 @@ impl Id {
             .loan()
             .is_some_and(|loan| loan.is_managed() && loan.in_callback());
         drop(mailbox);
-        if in_qp || callback::in_work(&self.0.dispatch) {
+        if in_qp || self.0.is_lent() || callback::in_work(&self.0.dispatch) {
             return Err(EDEADLK);
         }
         let closing = |mailbox: &mut Mailbox| (mailbox.phase() != Phase::Open).then_some(());
@@ -139,10 +145,13 @@ impl Id {
 
     /// Calls `f` with the `struct rdma_cm_id *`, which stays valid meanwhile. Sleeps.
     ///
-    /// `f` must not call the methods of this id that sleep.
+    /// Inside `f`, the methods of this id that sleep fail, with `EDEADLK` or as if it had no device.
     pub fn with_raw<R>(&self, f: impl FnOnce(*mut c_void) -> R) -> Result<R> {
         let id = self.0.lock_any()?;
-        Ok(f(id.as_ptr().cast()))
+        self.0.raw_user.store(callback::context(), Relaxed);
+        let result = f(id.as_ptr().cast());
+        self.0.raw_user.store(0, Relaxed);
+        Ok(result)
     }
 
     fn read<R>(&self, f: impl FnOnce(&IdRef) -> Option<R>) -> Option<R> {
@@ -301,6 +310,9 @@ impl Id {
     pub(super) unsafe fn reject(&self, data: &[u8], reason: RejectReason) -> Result {
         let id = self.0.lock()?.fence();
         id.check(Message::Reject, data)?;
+        if reason == RejectReason::TIMEOUT && id.wire() == Some(Wire::IbCm) {
+            return Err(EINVAL);
+        }
         let mut mailbox = self.0.mailbox.lock();
         let activity = mailbox.activity(self.0.is_passive);
         mailbox.remark(activity, cause::End::RejectedHere(reason, data.len()));

@@ -223,7 +223,7 @@ impl IdRef {
         let wire = self.wire().ok_or(EINVAL)?;
         match message {
             Message::Connect if self.local_ib_addr().is_some() => wire.check_bare_request(data),
-            _ => wire.check(message, data),
+            _ => wire.check(self.device().ok_or(EINVAL)?, message, data),
         }
     }
 

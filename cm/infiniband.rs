@@ -74,7 +74,7 @@ impl Endpoint {
     ///
     /// Service 0 picks a free one. A GID binds the id to its port, and is `ENODEV` unless an
     /// InfiniBand port has it. With the zero GID an RC id listens on all of them, and a UD id
-    /// rejects every request. The GID `::1` is `EINVAL`, and an id outside the initial network
+    /// cannot listen (`EINVAL`). The GID `::1` is `EINVAL`, and an id outside the initial network
     /// namespace `EOPNOTSUPP`.
     ///
     /// rdma_cm offers a request to the id that bound its number last, so this hides an earlier IP

@@ -64,13 +64,14 @@ use crate::{
         SpinLockIrq, //
     },
     sys::{
-        bindings,
+        bindings, callback,
         handle::{
             Close,
             Counted,
             Handle, //
         },
         list::copy_each,
+        read_once,
         unload::{
             Consumer,
             UnloadHook, //
@@ -112,6 +113,10 @@ pub(super) struct IdInner {
     pub(super) creator: Consumer,
     /// Whether it came from a peer's request.
     pub(super) is_passive: bool,
+    /// Whether it is a listener that [`lingering`](super::lingering) counts. Set with `calls` locked.
+    pub(super) lingers: Atomic<bool>,
+    /// The [`callback::context`] that is inside `with_raw`, and so has locked `calls`, or 0.
+    pub(super) raw_user: Atomic<usize>,
     handles: Atomic<usize>,
     /// Serialises our calls into rdma_cm, as rdma_cm expects of the owner of an id.
     #[pin]
@@ -184,6 +189,8 @@ impl IdInner {
                 raw: Atomic::new(core::ptr::null_mut()),
                 creator,
                 is_passive: room.is_some(),
+                lingers: Atomic::new(false),
+                raw_user: Atomic::new(0),
                 handles: Atomic::new(0),
                 calls <- new_mutex!((), "Id::calls"),
                 mailbox <- new_spinlock_irq!(Mailbox::new(room, Summary::new(name)), "Id::mailbox"),
@@ -270,6 +277,12 @@ impl IdInner {
         self.update(|mailbox| mailbox.step(input))
     }
 
+    /// Returns whether the current task is inside `with_raw`, for which teardown waits.
+    pub(super) fn is_lent(&self) -> bool {
+        let user = read_once(&self.raw_user);
+        user != 0 && user == callback::context()
+    }
+
     pub(super) fn is_closing(&self) -> bool {
         self.mailbox.lock().phase() != Phase::Open
     }
@@ -282,10 +295,10 @@ impl IdInner {
 
     /// Returns why the id is closing, given that it is.
     ///
-    /// After a flush this sleeps until the cause is known, for which `calls` must be free.
+    /// After a flush this sleeps until the cause is known, unless that would wait for `with_raw`.
     pub(super) fn reason(&self) -> CloseReason {
         let mut mailbox = self.mailbox.lock();
-        while mailbox.phase() == Phase::Flushed {
+        while mailbox.phase() == Phase::Flushed && !self.is_lent() {
             self.changed.wait(&mut mailbox);
         }
         mailbox.reason().unwrap_or(CloseReason::Local)

@@ -7,7 +7,10 @@
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
     task::might_sleep, //
 };
 
@@ -31,6 +34,7 @@ use super::{
         Letter,
         Owner, //
     },
+    lingering,
     mailbox::{
         Backlog,
         Pending,
@@ -45,7 +49,6 @@ use super::{
     wire::Message, //
 };
 use crate::{
-    device::Device,
     sys::{
         bindings,
         callback,
@@ -54,7 +57,8 @@ use crate::{
     verbs::{
         self,
         Qp,
-        QpInit, //
+        QpInit,
+        Quirks, //
     },
 };
 
@@ -108,6 +112,13 @@ impl Bound {
 
         // iw_cm drops what exceeds its own backlog without a word, so that one is never small.
         let backlog = backlog.max(Listener::MIN_TRANSPORT_BACKLOG) as c_int;
+        let id = inner.lock()?.fence();
+        // rdma_cm would reject every request.
+        if id.is_datagram() && id.local_ib_addr().is_some_and(|it| it.gid.is_zero()) {
+            return Err(EINVAL);
+        }
+        inner.lingers.store(lingering::opened(id.device()), Relaxed);
+        drop(id);
         // No fence: a failed wildcard listen destroys other ids.
         let id = inner.lock()?;
         // SAFETY: The id is valid by the invariants of `CallGuard`, and is bound.
@@ -208,13 +219,17 @@ impl ConnectRequest {
             // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex
             // held. `raw` points into `params`, and names a QP that the id has on loan.
             let mut accept = || unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) };
-            // siw sends its reply before it reads the socket for the QP, and misses what arrives in
-            // between. C accepts on the ordered workqueue that also wakes a local peer; we cannot.
-            let status = match id.device().is_some_and(Device::is_siw) {
+            // C accepts on the ordered workqueue that also wakes a local peer; we cannot.
+            let status = match id
+                .device()
+                .is_some_and(|it| Quirks::of(it).replies_before_it_listens)
+            {
                 true => sched::unpreempted(accept),
                 false => accept(),
             };
-            to_result(status).map_err(|error| Error::from(inner.fail(error.into())))
+            to_result(status).map_err(|error| Error::from(inner.fail(error.into())))?;
+            inner.note_connected();
+            Ok(())
         };
         match send() {
             Ok(()) => {
@@ -227,7 +242,8 @@ impl ConnectRequest {
 
     /// Rejects the request: `rdma_reject`. Sleeps.
     ///
-    /// More data than the transport delivers is `EINVAL`, and hands the request back.
+    /// More data than the transport delivers is `EINVAL`, and hands the request back. So is
+    /// [`RejectReason::TIMEOUT`] where the reason is sent.
     pub fn reject(self, data: &[u8], reason: RejectReason) -> Result<(), AnswerError<Self>> {
         // SAFETY: Answering a request consumes it, so this one is unanswered.
         unsafe { Id::reject(&self, data, reason) }.map_err(|error| AnswerError::new(error, self))

@@ -11,9 +11,11 @@ use super::{
 };
 use crate::{
     ah_attr::AhAttr,
-    device::Device,
     sys::bindings,
-    verbs::Limits, //
+    verbs::{
+        Limits,
+        Quirks, //
+    },
 };
 
 /// Retry counts have three bits.
@@ -174,9 +176,10 @@ impl PeerParams {
         // SAFETY: Any bytes are a valid `conn`.
         let conn = unsafe { &event.param.conn };
         let mut depths = [conn.initiator_depth, conn.responder_resources];
-        // siw reports them as rdma_cm expects only in a request.
         if event.event != bindings::rdma_cm_event_type_RDMA_CM_EVENT_CONNECT_REQUEST
-            && id.device().is_some_and(Device::is_siw)
+            && id
+                .device()
+                .is_some_and(|it| Quirks::of(it).swaps_reply_depths)
         {
             depths.reverse();
         }

@@ -86,6 +86,12 @@ impl IdInner {
         Ok(())
     }
 
+    /// Lets the QP send, since rdma_cm has made its connection. Sleeps.
+    pub(super) fn note_connected(&self) {
+        let loan = self.mailbox.lock().loan().cloned();
+        loan.inspect(Loan::note_connected);
+    }
+
     /// Notes a peer that serves no RDMA read.
     pub(super) fn heed(&self, peer: &PeerParams) {
         if let (0, Some(loan)) = (peer.initiator_depth, self.mailbox.lock().loan()) {

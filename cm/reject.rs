@@ -26,7 +26,8 @@ impl RejectReason {
     pub const NO_RESOURCES: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_NO_RESOURCES as u8);
     /// `IB_CM_REJ_TIMEOUT`, which the IB CM sends when a client gives up.
     ///
-    /// Do not reject a request with it: the client's IB CM cannot match it, and goes on waiting.
+    /// Rejecting with it is `EINVAL` there: the peer's IB CM could not match it, and would go on
+    /// waiting.
     pub const TIMEOUT: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_TIMEOUT as u8);
     /// `IB_CM_REJ_UNSUPPORTED`.
     pub const UNSUPPORTED: Self = Self(bindings::ib_cm_rej_reason_IB_CM_REJ_UNSUPPORTED as u8);

@@ -22,6 +22,10 @@ use kernel::{
     },
 };
 
+use super::lingering::{
+    self,
+    Lingering, //
+};
 use crate::{
     device::{
         Client,
@@ -53,7 +57,8 @@ impl Client for Gates {
         })
     }
 
-    fn remove(&self, _device: &Device, gate: Arc<Gate>) {
+    fn remove(&self, device: &Device, gate: Arc<Gate>) {
+        lingering::hold(device);
         gate.close();
     }
 }
@@ -63,9 +68,10 @@ global_lock! {
     unsafe(uninit) static GATES: Mutex<Option<Devices<Gates>>> = None;
 }
 
-/// Keeps [`gate_of`] working.
+/// Keeps [`gate_of`] working. The fields drop in this order.
 pub(crate) struct Removals {
     _registration: Registration<Gates>,
+    _lingering: Lingering,
 }
 
 impl Removals {
@@ -75,9 +81,14 @@ impl Removals {
     pub(crate) unsafe fn watch() -> Result<Self> {
         // SAFETY: This runs once, and nothing has locked `GATES` yet.
         unsafe { GATES.init() };
+        // SAFETY: This runs once, before the first id is made and any device is seen.
+        let _lingering = unsafe { Lingering::start() };
         let _registration = Registration::new(Gates)?;
         *GATES.lock() = Some(_registration.devices());
-        Ok(Self { _registration })
+        Ok(Self {
+            _registration,
+            _lingering,
+        })
     }
 }
 

@@ -7,7 +7,10 @@
 use kernel::{
     prelude::*,
     sync::{
-        atomic::Release,
+        atomic::{
+            Relaxed,
+            Release, //
+        },
         Arc, //
     },
     time::Msecs,
@@ -21,6 +24,7 @@ use super::{
         Mailbox,
         TEARDOWN, //
     },
+    lingering,
     removal::{
         self,
         RouteQuery, //
@@ -158,6 +162,9 @@ impl IdInner {
         // SAFETY: By the type invariants `raw` was valid, and is now ours alone. This is not its
         // handler.
         unsafe { bindings::rdma_destroy_id(raw) };
+        if self.lingers.load(Relaxed) {
+            lingering::closed();
+        }
         if iwarp {
             end_loan();
         }

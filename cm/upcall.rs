@@ -59,6 +59,7 @@ use crate::{
         rdma_cm_event_type_RDMA_CM_EVENT_ROUTE_RESOLVED as ROUTE_RESOLVED,
         rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE as UNREACHABLE, //
     },
+    verbs::Quirks,
 };
 
 /// An event in delivery.
@@ -140,6 +141,7 @@ impl Upcall<'_> {
                 inner.update(|mailbox| mailbox.post_response(reply))
             }
             ESTABLISHED | MULTICAST_JOIN => {
+                inner.note_connected();
                 let reply = self.reply(inner)?;
                 inner.update(|mailbox| mailbox.post_established(reply))
             }
@@ -182,13 +184,8 @@ impl Upcall<'_> {
             params: PeerParams::of(self.id, self.event),
             datagram: None,
         };
-        // Not every iWARP adapter reports the depths of a reply.
-        if !inner.is_passive
-            && self
-                .id
-                .device()
-                .is_some_and(|it| !it.is_iwarp() || it.is_siw())
-        {
+        let has_depths = |device| !Quirks::of(device).omits_reply_depths;
+        if !inner.is_passive && self.id.device().is_some_and(has_depths) {
             inner.heed(&reply.params);
         }
         if self.id.is_datagram() {

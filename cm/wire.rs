@@ -4,7 +4,11 @@
 
 use kernel::prelude::*;
 
-use crate::sys::bindings;
+use crate::{
+    device::Device,
+    sys::bindings,
+    verbs::Quirks, //
+};
 
 /// The protocol that sets up an id's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +32,12 @@ pub(super) enum Message {
 /// rdma_cm starts the private data of an IB CM request with both IP addresses.
 const ADDRESS_HEADER: u32 = 36;
 
-/// siw adds the four bytes of MPA v2 to the length in a `u8`. Beyond this the sum wraps: the call
-/// succeeds and the peer gets a broken message.
-const MPA_PRIVATE_DATA: u32 = 251;
+/// What version 2 of MPA adds to private data.
+const MPA_V2_HEADER: u32 = 4;
 
 impl Wire {
-    /// Returns the length of `data`, or `EINVAL` if `message` cannot deliver that much.
-    pub(super) fn check(self, message: Message, data: &[u8]) -> Result<u8> {
+    /// Returns the length of `data`, or `EINVAL` if `message` cannot deliver that much on `device`.
+    pub(super) fn check(self, device: &Device, message: Message, data: &[u8]) -> Result<u8> {
         let most = match (self, message) {
             (Self::IbCm, Message::Connect) => {
                 bindings::ib_cm_data_size_IB_CM_REQ_PRIVATE_DATA_SIZE - ADDRESS_HEADER
@@ -45,7 +48,10 @@ impl Wire {
                 bindings::ib_cm_data_size_IB_CM_SIDR_REQ_PRIVATE_DATA_SIZE - ADDRESS_HEADER
             }
             (Self::Sidr, _) => bindings::ib_cm_data_size_IB_CM_SIDR_REP_PRIVATE_DATA_SIZE,
-            (Self::Mpa, _) => MPA_PRIVATE_DATA,
+            (Self::Mpa, _) if Quirks::of(device).wraps_private_data => {
+                u32::from(u8::MAX) - MPA_V2_HEADER
+            }
+            (Self::Mpa, _) => u8::MAX.into(),
         };
         length(data, most)
     }

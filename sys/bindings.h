@@ -4,6 +4,7 @@
  */
 
 #include <linux/if_addr.h>
+#include <linux/version.h>
 #include <rdma/ib.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
@@ -13,7 +14,6 @@
 #include <rdma/iw_cm.h>
 #include <rdma/rdma_cm.h>
 #include <rdma/rdma_cm_ib.h>
-#include <rdma/rw.h>
 
 #include <rdma_cm_rs.h>
 
@@ -21,6 +21,7 @@
 void rdma_restrack_set_name(struct rdma_restrack_entry *res, const char *caller);
 
 /* Macros that bindgen cannot evaluate. The prefix is dropped in Rust. */
+const u32 RDMA_RS_CONST_KERNEL_VERSION = LINUX_VERSION_CODE;
 const unsigned int RDMA_RS_CONST_IFF_UP = IFF_UP;
 const u32 RDMA_RS_CONST_IFA_F_TENTATIVE = IFA_F_TENTATIVE;
 const u32 RDMA_RS_CONST_IFA_F_DADFAILED = IFA_F_DADFAILED;

@@ -51,6 +51,14 @@ pub(crate) enum Source {
     Client,
     /// A workqueue or a poll, with no lock of ib_core's.
     Event,
+    /// The `with_raw` of the object at this address. It is no callback but to that object.
+    Lender(usize),
+}
+
+impl Source {
+    pub(crate) fn lender<T>(object: &T) -> Self {
+        Self::Lender(ptr::from_ref(object).addr())
+    }
 }
 
 const NOBODY: usize = 0;
@@ -152,12 +160,17 @@ fn is_running(wanted: impl Fn(Source) -> bool) -> bool {
 
 /// Tells whether the current task is inside any callback of this crate.
 pub(crate) fn in_any() -> bool {
-    is_running(|_| true)
+    is_running(|source| !matches!(source, Source::Lender(_)))
 }
 
 /// Tells whether the current task is inside a callback of a client.
 pub(crate) fn in_client() -> bool {
     is_running(|source| source == Source::Client)
+}
+
+/// Tells whether the current task is inside the `with_raw` of `object`.
+pub(crate) fn is_lent<T>(object: &T) -> bool {
+    is_running(|source| source == Source::lender(object))
 }
 
 /// Tells whether the current task runs `work`. C: `current_work`.

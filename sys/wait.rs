@@ -15,6 +15,10 @@ use kernel::{
     fmt,
     prelude::*,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         lock::{
             Backend,
             Guard, //
@@ -110,24 +114,40 @@ impl Bell {
 }
 
 /// The watchdog of one wait. It is a timer, so it runs even when every worker is blocked.
-struct Watch {
+///
+/// # Invariants
+///
+/// `timer` is initialised while a reference is handed out.
+pub(crate) struct Watch {
     timer: Opaque<bindings::timer_list>,
-    since: Instant<Monotonic>,
+    start: Instant<Monotonic>,
+    /// When the latest step ended, in milliseconds from the start.
+    progress: Atomic<i64>,
     what: Name<128>,
+}
+
+impl Watch {
+    /// Says that a step has ended, so that the wait counts from now.
+    pub(crate) fn progress(&self) {
+        self.progress
+            .store(self.start.elapsed().as_millis(), Relaxed);
+        // SAFETY: The timer is initialised by the type invariants.
+        unsafe { bindings::mod_timer_ms(self.timer.get(), FIRST_REPORT) };
+    }
 }
 
 /// # Safety
 ///
 /// `timer` is the initialised `timer` of a live [`Watch`].
 unsafe extern "C" fn report(timer: *mut bindings::timer_list) {
-    // SAFETY: `explain` keeps the watch until it has shut the timer down, which waits for this.
+    // SAFETY: `explain_steps` keeps the watch until it has shut the timer down, which waits for this.
     let watch = unsafe { &*container_of!(Opaque::cast_from(timer), Watch, timer) };
     // SAFETY: It has no preconditions.
     if unsafe { bindings::may_report_wait() } {
         pr_warn!(
             "waiting for {} since {} s\n",
             watch.what.as_cstr(),
-            watch.since.elapsed().as_millis() / 1000
+            (watch.start.elapsed().as_millis() - watch.progress.load(Relaxed)) / 1000
         );
     }
     // SAFETY: The timer is initialised, and a shutdown makes this call do nothing.
@@ -136,10 +156,16 @@ unsafe extern "C" fn report(timer: *mut bindings::timer_list) {
 
 /// Calls `wait`, and logs "waiting for `what`" for as long as that lasts unusually long. Sleeps.
 pub(crate) fn explain<R>(what: fmt::Arguments<'_>, wait: impl FnOnce() -> R) -> R {
+    explain_steps(what, |_| wait())
+}
+
+/// As [`explain`], for work of many steps, of which only a single one can last unusually long.
+pub(crate) fn explain_steps<R>(what: fmt::Arguments<'_>, wait: impl FnOnce(&Watch) -> R) -> R {
     might_sleep();
     let watch = pin!(Watch {
         timer: Opaque::uninit(),
-        since: Instant::now(),
+        start: Instant::now(),
+        progress: Atomic::new(0),
         what: Name::format(what),
     });
     let timer = watch.timer.get();
@@ -148,7 +174,7 @@ pub(crate) fn explain<R>(what: fmt::Arguments<'_>, wait: impl FnOnce() -> R) -> 
     unsafe { bindings::timer_setup_on_stack(timer, Some(report)) };
     // SAFETY: It is initialised, and shut down below: a panic never unwinds.
     unsafe { bindings::mod_timer_ms(timer, FIRST_REPORT) };
-    let result = wait();
+    let result = wait(&watch);
     // SAFETY: It is initialised.
     unsafe { bindings::timer_shutdown_sync(timer) };
     // SAFETY: It is shut down, and not used again.

@@ -37,9 +37,7 @@ pub trait SendBuffer: Send + 'static {
 
 /// A value that owns room for a message.
 ///
-/// The rules of [`SendBuffer`] apply. Where DMA is not coherent, the bytes must also share no
-/// cache line with other data, which holds for a whole allocation, but not for a vector with spare
-/// capacity.
+/// The rules of [`SendBuffer`] apply.
 pub trait RecvBuffer: Send + 'static {
     /// Returns the room. Only the default [`Self::recv_segments`] calls this.
     fn bytes_mut(&mut self) -> &mut [u8];
@@ -166,14 +164,19 @@ impl<B: SendBuffer> SendRequest<B> {
         self
     }
 
-    /// Adds a number to the peer's completion, as `IB_WR_SEND_WITH_IMM`. On iWARP the post
-    /// fails with `EINVAL`.
+    /// Adds a number to the peer's completion, as `IB_WR_SEND_WITH_IMM`.
+    ///
+    /// The post fails with `EINVAL` on a device that cannot carry it. siw carries none, and most
+    /// iWARP adapters carry one only with [`Self::write_to`].
     pub fn immediate(mut self, value: u32) -> Self {
         self.options.immediate = Some(value);
         self
     }
 
     /// Ends the peer's exposure with this key as the message arrives, as `IB_WR_SEND_WITH_INV`.
+    ///
+    /// If this queue pair is still reading through that key, the message waits for its reads. Where
+    /// it cannot, on siw and after a write on cxgb4, the post fails with `ENOBUFS` until they are over.
     ///
     /// The post fails with `EINVAL` for a datagram and with [`Self::immediate`] or
     /// [`Self::write_to`], and with `EOPNOTSUPP` without [`Capability::MemoryManagement`].

@@ -2,6 +2,10 @@
 
 //! What a queue pair reports.
 
+use super::{
+    qp_inner::QpInner,
+    QpType, //
+};
 use crate::{
     ah_attr::{
         AhAttr,
@@ -157,21 +161,26 @@ impl Completion {
 
     /// Reads the outcome of a receive into a [`Self::SUCCESS`].
     #[inline(always)]
-    pub(super) fn read_receive(&mut self, wc: &bindings::ib_wc, is_datagram: bool) {
+    pub(super) fn read_receive(&mut self, wc: &bindings::ib_wc, qp: &QpInner) {
         if wc.status != bindings::ib_wc_status_IB_WC_SUCCESS {
             *self = Self::of_failure(wc);
             return;
         }
-        // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
-        // Drivers do not agree on the opcode of anything else.
-        if wc.opcode == bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM {
-            self.written = Some(wc.byte_len);
-        } else {
-            self.byte_len = wc.byte_len;
-        }
+        let is_datagram = qp.qp_type == QpType::Ud;
+        self.byte_len = wc.byte_len;
         if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_IMM != 0 {
             // SAFETY: The flag names the active member.
             self.immediate = Some(u32::from_be(unsafe { wc.ex.imm_data }));
+            // An RDMA write with an immediate uses a receive up, and puts nothing in its buffer.
+            let is_write = match wc.opcode {
+                bindings::ib_wc_opcode_IB_WC_RECV => false,
+                bindings::ib_wc_opcode_IB_WC_RECV_RDMA_WITH_IMM => true,
+                // The driver does not say, and bytes that may not have come are no message.
+                _ => !is_datagram && qp.domain.was_writable(),
+            };
+            if is_write {
+                (self.byte_len, self.written) = (0, Some(wc.byte_len));
+            }
         } else if wc.wc_flags as u32 & bindings::ib_wc_flags_IB_WC_WITH_INVALIDATE != 0 {
             // SAFETY: The flag names the active member.
             self.invalidated = Some(unsafe { wc.ex.invalidate_rkey });
@@ -181,8 +190,7 @@ impl Completion {
         }
     }
 
-    /// Limits the length to that of the buffer. On a driver that reports an RDMA write with an
-    /// immediate as a send, the length is the write's.
+    /// Limits the length to that of the buffer, whatever the driver says.
     #[inline]
     pub(super) fn limit(&mut self, len: u32) {
         self.byte_len = self.byte_len.min(len);
@@ -228,7 +236,8 @@ impl Completion {
 
     /// Returns the length of the RDMA write with an immediate that used this receive up.
     ///
-    /// hns reports such a write as a message of that length.
+    /// hns does not tell such a write from a message with an immediate. There it counts as a write
+    /// if the protection domain has ever exposed memory for writing, and otherwise as a message.
     pub fn written_len(&self) -> Option<usize> {
         self.written.map(|len| len as usize)
     }

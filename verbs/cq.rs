@@ -8,7 +8,8 @@ use super::{
     deferred::Deferred,
     pd::Owner,
     poller::Poller,
-    Limits, //
+    Limits,
+    Quirks, //
 };
 use crate::{
     compat::{
@@ -167,7 +168,11 @@ impl Cq {
             PollContext::UnboundWorkqueue => bindings::ib_poll_context_IB_POLL_UNBOUND_WORKQUEUE,
             PollContext::Direct => bindings::ib_poll_context_IB_POLL_DIRECT,
         };
-        let size = init.entries.saturating_add(MARKER_ROOM).min(limits.max_cqe);
+        // A request and its trailer are flushed with a completion each.
+        let size = init
+            .entries
+            .saturating_mul(1 + u32::from(Quirks::of(device).completes_early));
+        let size = size.saturating_add(MARKER_ROOM).min(limits.max_cqe);
         let (entries, vector) = (size.try_into()?, init.vector.try_into()?);
         let poller: Arc<Poller> = Arc::pin_init(Poller::new(), GFP_KERNEL)?;
         let (device, name) = (device.as_ptr(), owner.name.as_char_ptr());

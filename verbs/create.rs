@@ -6,7 +6,10 @@
 //! [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
 use super::{
+    composer::Composer,
+    mtu,
     multicast::Groups,
+    pd_state::Tenant,
     qp_init::Shape,
     qp_inner::{
         Borrower,
@@ -85,20 +88,6 @@ impl ForId {
 
 static SERIAL: Atomic<u64> = Atomic::new(0);
 
-/// The drivers that heed `IB_SEND_INLINE`. Others take the bytes' address for one of DMA.
-const INLINERS: [u32; 10] = [
-    bindings::rdma_driver_id_RDMA_DRIVER_BNXT_RE,
-    bindings::rdma_driver_id_RDMA_DRIVER_CXGB4,
-    bindings::rdma_driver_id_RDMA_DRIVER_ERDMA,
-    bindings::rdma_driver_id_RDMA_DRIVER_HNS,
-    bindings::rdma_driver_id_RDMA_DRIVER_IONIC,
-    bindings::rdma_driver_id_RDMA_DRIVER_IRDMA,
-    bindings::rdma_driver_id_RDMA_DRIVER_MLX5,
-    bindings::rdma_driver_id_RDMA_DRIVER_QEDR,
-    bindings::rdma_driver_id_RDMA_DRIVER_RXE,
-    bindings::rdma_driver_id_RDMA_DRIVER_SIW,
-];
-
 fn cqes(qp: *const QpInner, side: Side, depth: u32) -> Result<KVVec<Cqe>> {
     let mut cqes = KVVec::with_capacity(Target::Slot(depth).index(), GFP_KERNEL)?;
     for target in Target::all(depth) {
@@ -140,6 +129,7 @@ impl QpInner {
                     .srq
                     .map(|srq| Membership::new(srq, init.recv_cq))
                     .transpose()?,
+                _tenant: Tenant::new(init.pd.state()),
             }),
             groups: Groups::default(),
             hook: None,
@@ -150,15 +140,20 @@ impl QpInner {
         };
         let managed = for_id.is_some();
         // iWARP has no reset state.
-        let started = managed || init.pd.device().is_iwarp();
+        let follows_connection = managed || init.pd.device().is_iwarp();
+        // rdma_cm takes a datagram queue pair all the way as it makes it.
+        let sends = managed && qp_type == QpType::Ud;
         let this: Arc<Self> = Arc::pin_init(
             try_pin_init!(&this in Self {
                 raw: Atomic::new(ptr::null_mut()),
                 num: Atomic::new(0),
                 serial: SERIAL.fetch_add(1, Relaxed),
                 inlines: Atomic::new(false),
+                mtu: Atomic::new(mtu::unknown(&shape)),
                 qp_type,
                 shape,
+                domain: init.pd.state().clone(),
+                idle_key: Atomic::new(0),
                 regions: init.regions.cloned(),
                 managed,
                 requests: UnsafeCell::new(Some(requests)),
@@ -168,7 +163,9 @@ impl QpInner {
                 ]),
                 pollers: [init.send_cq.poller(), init.recv_cq.poller()],
                 handles: Atomic::new(0),
-                started: Atomic::new(started),
+                ready: [Atomic::new(sends), Atomic::new(follows_connection)],
+                follows_connection,
+                raw_users: Atomic::new(0),
                 untracked: Atomic::new(false),
                 failure: Atomic::new(0),
                 reads: Atomic::new(true),
@@ -182,6 +179,7 @@ impl QpInner {
                 closed_or_stuck <- Completion::new(),
                 closed <- Completion::new(),
                 setup <- new_mutex!(setup, "Qp::setup"),
+                composer <- new_mutex!(Composer::default(), "Qp::composer"),
                 work <- new_work!("Qp::work"),
                 seat: Seat::take(Purpose::Teardown)?,
             }),
@@ -211,11 +209,20 @@ impl QpInner {
 
     fn create_raw(this: &Arc<Self>, for_id: Option<&ForId>, init: &QpInit<'_>) -> Result {
         let (pd, name) = (init.pd.as_ptr(), init.pd.owner_name().as_char_ptr());
-        let mut attr = init.to_raw(this.qp_type, &this.shape.needs);
+        let Shape {
+            transfers, needs, ..
+        } = &this.shape;
+        // SAFETY: `resources` keep the domain until the teardown has destroyed the composer.
+        unsafe { this.composer.lock().equip(init.pd, transfers, needs) }?;
+        if this.shape.has_trailers && !this.managed {
+            // SAFETY: Likewise.
+            let key = unsafe { this.composer.lock().add_idle_region(init.pd) }?;
+            this.idle_key.store(key, Relaxed);
+        }
+        let mut attr = init.to_raw(this.qp_type, &this.shape);
         attr.event_handler = Some(upcall::event);
         attr.qp_context = Arc::as_ptr(this).cast_mut().cast();
-        let is_inliner = INLINERS.contains(&init.pd.device().driver());
-        // mthca refuses a queue pair for which any are asked.
+        let is_inliner = this.domain.quirks.sends_inline;
         if !is_inliner {
             attr.cap.max_inline_data = 0;
         }
@@ -245,6 +252,9 @@ impl QpInner {
         this.inlines.store(inlines, Relaxed);
         // INVARIANT: It was made from `resources`.
         this.raw.store(raw, Release);
+        if let (QpType::Ud, Some(_), Ok(open)) = (this.qp_type, for_id, this.enter()) {
+            open.learn_mtu();
+        }
         Ok(())
     }
 }

@@ -61,12 +61,19 @@ enum Memory {
 }
 
 impl DmaBuffer {
-    /// Maps `bytes` without a copy. Where DMA is not coherent, they must have no spare capacity.
+    /// Maps `bytes`. They are not copied, unless DMA is not coherent and they have spare capacity.
     ///
     /// Fails with `EINVAL` if there are none, with `ENODEV` once the device is gone, and with
     /// `ENOMEM` if they cannot be mapped.
     #[track_caller]
     pub fn new(device: &Device, mut bytes: KVec<u8>) -> Result<Self> {
+        // The kernel judges from the length whether an allocation may share a cache line.
+        // SAFETY: The device is valid.
+        if bytes.capacity() > bytes.len() && unsafe { mapping::cache_line(device.as_ptr()) } > 1 {
+            let mut exact = KVec::with_capacity(bytes.len(), GFP_ATOMIC)?;
+            exact.extend_from_slice(&bytes, GFP_ATOMIC)?;
+            bytes = exact;
+        }
         let pointer = ptr::slice_from_raw_parts_mut(bytes.as_mut_ptr(), bytes.len());
         // SAFETY: These are the vector's bytes.
         unsafe { Self::map(device, pointer, Memory::Vector(bytes)) }

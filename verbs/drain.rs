@@ -95,8 +95,7 @@ impl Open<'_> {
             return Awaits::Buffers;
         }
         if side == Side::Recv && self.qp.shape.has_srq {
-            // siw has no such event, and has stopped receiving by now.
-            return match self.device.is_siw() {
+            return match self.qp.domain.quirks.lacks_last_receive_event {
                 true => Awaits::Nothing,
                 false => Awaits::Marker,
             };

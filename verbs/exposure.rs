@@ -6,7 +6,10 @@
 
 use super::{
     mapping::Whereabouts,
-    post::report_to,
+    post::{
+        local_invalidation,
+        report_to, //
+    },
     qp_inner::{
         Side,
         Target, //
@@ -119,12 +122,13 @@ impl<H: ExposureHandler> MrPool<H> {
     /// Allocates `count` regions for lists of up to `pages` entries, as `ib_alloc_mr` does.
     ///
     /// Give it to queue pairs with [`QpInit::regions`]. Sleeps. Fails with `EOPNOTSUPP` without
-    /// [`Capability::MemoryManagement`], with `EINVAL` if a number is 0 or beyond the device's
-    /// [`Limits`], and with `ESHUTDOWN` once the exit function of the caller's module has returned.
+    /// [`Capability::MemoryManagement`] and on ocrdma, whose regions cannot have a secret address.
+    /// Fails with `EINVAL` if a number is 0 or beyond the device's [`Limits`], and with `ESHUTDOWN`
+    /// once the exit function of the caller's module has returned.
     pub fn new(pd: &Pd, count: u32, pages: u32, handler: Arc<H>) -> Result<Self> {
         might_sleep();
         let limits = Limits::of(pd.device());
-        if !limits.has(Capability::MemoryManagement) {
+        if !limits.has(Capability::MemoryManagement) || pd.state().quirks.ties_address_to_pages {
             return Err(EOPNOTSUPP);
         }
         if !(1..=limits.max_mr).contains(&count) || !(1..=limits.max_mr_pages).contains(&pages) {
@@ -148,14 +152,17 @@ impl<H: ExposureHandler> MrPool<H> {
     ///
     /// `list` picks the memory, as in `|job| job.pages.list(0..len)`. The registration is a request
     /// on `qp`, so a send that follows it there can carry [`Exposure::remote`]. Should it fail, so
-    /// does that send. On siw, memory that may be read is copied, with an atomic allocation.
-    /// The siw of Linux 7.2 also lets a peer read what it may only write.
+    /// does that send.
+    ///
+    /// Peers get a copy, from an atomic allocation, where [`SgList`] says so, and on siw if they may
+    /// read. The siw of Linux 7.2 lets them read anything. So there, memory that they may only write
+    /// is replaced by a copy that starts as zeros, also where they write nothing.
     ///
     /// Fails with:
     ///
     /// - `EBUSY` while no region is free, and `ENOBUFS` while the send queue is full,
-    /// - `EMSGSIZE` if the list has more entries than a region,
-    /// - `EINVAL` if `qp` was not made with this pool, or if the list is empty or has a gap,
+    /// - `EMSGSIZE` if the list has more entries or bytes than a region,
+    /// - `EINVAL` if `qp` was not made with this pool or is not ready to send, or if the list is empty,
     /// - `EFAULT` if it lies in `buffer` itself,
     /// - `ESHUTDOWN` once the pool or the queue pair is closed,
     /// - or the error of `list` or of the driver.
@@ -233,7 +240,7 @@ unsafe fn post<Q: Handler>(
         Err(error) => return Err((error, request)),
     };
     queues.sends.post(request, 1, |place| {
-        open.check_ready()?;
+        open.check_ready(Side::Send)?;
         let cqe = open.cqe(Side::Send, Target::Slot(place.slot))?;
         // SAFETY: The caller vouches that it is writable.
         report_to(unsafe { &mut *wr }, cqe, true);
@@ -257,7 +264,11 @@ pub struct Exposure<H: ExposureHandler> {
 }
 
 impl<H: ExposureHandler> Exposure<H> {
-    /// Returns what the peer needs to know. The key differs from the last 255 of its region.
+    /// Returns what the peer needs to know.
+    ///
+    /// The key differs from the last 255 of its region. The address is random but for its offset in
+    /// a page, so a peer reaches the bytes only if it is told: neither by a guess, nor by a late access
+    /// to an exposure that has ended.
     pub fn remote(&self) -> RemoteBuffer {
         self.remote
     }
@@ -268,7 +279,8 @@ impl<H: ExposureHandler> Exposure<H> {
     /// Otherwise [`ExposureHandler::returned`] gets it, and never inside this call. Be ready for
     /// both: the first needs a device that does DMA, and one completion queue for both sides.
     ///
-    /// If `qp` is not the one that exposed it, is full or fails, this works as a drop does.
+    /// If `qp` is not the one that exposed it, is full or fails, or if the device has no local
+    /// invalidation that ends an access, this works as a drop does.
     #[must_use = "this can be the buffer"]
     pub fn invalidate<Q: Handler>(mut self, qp: &Qp<Q>) -> Option<H::Buffer> {
         let pool = &self.pool;
@@ -281,11 +293,7 @@ impl<H: ExposureHandler> Exposure<H> {
             Ending::Post(request, key) => (request, key),
             Ending::Later => return None,
         };
-        let mut wr = bindings::ib_send_wr {
-            opcode: bindings::ib_wr_opcode_IB_WR_LOCAL_INV,
-            ..Default::default()
-        };
-        wr.ex.invalidate_rkey = key;
+        let mut wr = local_invalidation(key);
         // SAFETY: It names only the key of that region.
         if let Err((_, request)) = unsafe { post(qp, request, &mut wr) } {
             request.withdraw();

@@ -166,7 +166,7 @@ impl<H: Handler> Requests for Queues<H> {
         let taken = queue.and_then(|queue| unsafe { queue.take(Some(slot)) });
         if let Some((buffer, len)) = taken {
             completion.limit(len);
-            qp.match_invalidation(completion);
+            qp.note_receive(completion);
             // SAFETY: The caller vouches that `self`, a `Queues<H>`, belongs to `qp`.
             let qp = unsafe { Qp::from_inner(qp) };
             self.handler.received(qp, buffer, completion);
@@ -192,10 +192,6 @@ impl<H: Handler> Requests for Queues<H> {
 
     fn wake(&self) {
         self.sends.wake();
-    }
-
-    fn release_contexts(&self) {
-        self.sends.release_contexts();
     }
 
     unsafe fn flush_oldest(&self, qp: &Arc<QpInner>, side: Side) -> bool {

@@ -4,11 +4,13 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+use super::quirks::region_page_shift;
 use crate::{
     compat::limit,
     device::Device,
     sys::bindings, //
 };
+use kernel::page::PAGE_SHIFT;
 
 /// Something that only some devices can do: `enum ib_device_cap_flags` and `ib_kernel_cap_flags`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +61,8 @@ pub struct Limits {
     pub max_mr: u32,
     /// The most bytes of a memory region, `max_mr_size`.
     pub max_mr_size: u64,
-    /// The most pages of a fast registration, `max_fast_reg_page_list_len`.
+    /// The most pages of a fast registration, `max_fast_reg_page_list_len`. These are the kernel's
+    /// pages, so they are fewer on a device that has only smaller ones.
     pub max_mr_pages: u32,
     /// The page sizes that a memory region can have, added up, `page_size_cap`.
     pub mr_page_sizes: u64,
@@ -93,7 +96,8 @@ impl Limits {
             max_read_sge: limit(attrs.max_sge_rd),
             max_mr: limit(attrs.max_mr),
             max_mr_size: attrs.max_mr_size,
-            max_mr_pages: attrs.max_fast_reg_page_list_len,
+            max_mr_pages: attrs.max_fast_reg_page_list_len
+                >> (PAGE_SHIFT as u32 - region_page_shift(device)),
             mr_page_sizes: attrs.page_size_cap,
             max_srq: limit(attrs.max_srq),
             max_srq_wr: limit(attrs.max_srq_wr),

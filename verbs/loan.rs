@@ -71,6 +71,14 @@ impl Loan {
         self.0.shape.has_srq
     }
 
+    /// Notes that rdma_cm has made the connection. Sleeps.
+    pub(crate) fn note_connected(&self) {
+        if let (true, Ok(open)) = (self.0.shape.has_trailers, self.0.enter()) {
+            open.learn_mtu();
+        }
+        self.0.note_connected();
+    }
+
     /// Notes how many RDMA reads the connection lets it have outstanding, at most.
     pub(crate) fn limit_reads(&self, depth: u8) {
         self.0.reads.store(depth != 0, Relaxed);
@@ -89,13 +97,10 @@ impl Loan {
 
     /// Comes before `rdma_disconnect`. Sleeps.
     ///
-    /// siw's orderly close can strand the sends behind one that it interrupts, and no later change
-    /// of state gives them back. Its error state flushes them, and looks the same to the peer.
+    /// Where an orderly close can strand sends, the error state comes first. It looks the same to the
+    /// peer.
     pub(crate) fn prepare_disconnect(&self) {
-        let setup = self.0.setup.lock();
-        let is_siw = setup.resources.as_ref().map(|it| it.pd.device().is_siw());
-        drop(setup);
-        if is_siw == Some(true) {
+        if self.0.domain.quirks.strands_sends {
             // The drain copes if this fails.
             let _ = self.0.fail();
         }

@@ -4,13 +4,18 @@
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
+use super::bounce::Bounce;
 use crate::{
     compat::Direction,
     device::Device,
     sys::bindings, //
 };
 use core::{
-    mem::MaybeUninit,
+    mem::{
+        ManuallyDrop,
+        MaybeUninit, //
+    },
+    ptr,
     slice, //
 };
 use kernel::{
@@ -53,6 +58,17 @@ pub(super) unsafe fn map(
     }
 }
 
+/// Returns the size of a cache line if the DMA of `device` is not coherent, and otherwise 1.
+///
+/// # Safety
+///
+/// `device` is valid.
+#[inline]
+pub(super) unsafe fn cache_line(device: *mut bindings::ib_device) -> u32 {
+    // SAFETY: The caller vouches for the device.
+    unsafe { bindings::ib_dma_cache_line(device) }
+}
+
 /// What gives a segment back to the CPU.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Undo {
@@ -70,7 +86,8 @@ pub(super) enum Undo {
 /// # Invariants
 ///
 /// `device` outlives this value. The first `count` of `list` are initialised. Each is mapped on the
-/// device as its `undo` says, which for [`Undo::Unmap`] is in `direction`.
+/// device as its `undo` says, which for [`Undo::Unmap`] is in `direction`. Each of `bounces` is of
+/// such a segment, and drops when that is undone.
 pub(super) struct Mappings {
     device: *mut bindings::ib_device,
     direction: Direction,
@@ -79,6 +96,7 @@ pub(super) struct Mappings {
     len: u32,
     undo: [Undo; MAX_SEGMENTS],
     list: [MaybeUninit<bindings::ib_sge>; MAX_SEGMENTS],
+    bounces: ManuallyDrop<Option<KBox<Bounce>>>,
 }
 
 // SAFETY: Any task may unmap.
@@ -100,7 +118,14 @@ impl Mappings {
             len: 0,
             undo: Self::NO_UNDO,
             list: [MaybeUninit::uninit(); MAX_SEGMENTS],
+            bounces: ManuallyDrop::new(None),
         }
+    }
+
+    /// Keeps `bounce`, whose bytes are those of a segment with [`Undo::Unmap`], until that is undone.
+    pub(super) fn hold(&mut self, mut bounce: KBox<Bounce>) {
+        bounce.next = self.bounces.take();
+        *self.bounces = Some(bounce);
     }
 
     /// Adds a segment of `len` bytes, which `locate` gives to the device.
@@ -169,7 +194,8 @@ impl Mappings {
     pub(super) fn keep(&mut self, place: &mut Option<Self>) {
         if self.needs_undo() {
             // INVARIANT: Only the copy undoes them.
-            *place = Some(Self { ..*self });
+            let bounces = ManuallyDrop::new(self.bounces.take());
+            *place = Some(Self { bounces, ..*self });
             self.undo = Self::NO_UNDO;
         }
     }
@@ -188,6 +214,7 @@ impl Mappings {
                 Undo::Sync => unsafe { bindings::ib_dma_sync_for_cpu(device, address, len) },
             }
         }
+        *self.bounces = None;
     }
 }
 
@@ -197,49 +224,6 @@ impl Drop for Mappings {
         if self.needs_undo() {
             self.undo();
         }
-    }
-}
-
-/// A scatter list while the device has it.
-///
-/// # Invariants
-///
-/// The `entries` at `first` are mapped in `direction` on `device`. All three outlive this value.
-pub(super) struct ListMapping {
-    device: *mut bindings::ib_device,
-    first: *mut bindings::scatterlist,
-    entries: c_int,
-    direction: Direction,
-}
-
-// SAFETY: Any task may unmap.
-unsafe impl Send for ListMapping {}
-
-impl ListMapping {
-    /// Takes over a mapping.
-    ///
-    /// # Safety
-    ///
-    /// The arguments meet the type invariants, and nothing else unmaps the list.
-    pub(super) unsafe fn adopt(
-        device: *mut bindings::ib_device,
-        first: *mut bindings::scatterlist,
-        entries: u32,
-        direction: Direction,
-    ) -> Self {
-        Self {
-            device,
-            first,
-            entries: entries as c_int,
-            direction,
-        }
-    }
-}
-
-impl Drop for ListMapping {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariants these entries are mapped in that direction.
-        unsafe { bindings::ib_dma_unmap_sg(self.device, self.first, self.entries, self.direction) };
     }
 }
 
@@ -253,7 +237,7 @@ pub(super) struct Whereabouts {
 impl Whereabouts {
     pub(super) fn of<B>(buffer: &B) -> Self {
         Self {
-            start: core::ptr::from_ref(buffer).addr(),
+            start: ptr::from_ref(buffer).addr(),
             size: size_of::<B>(),
         }
     }

@@ -85,8 +85,8 @@ impl Open<'_> {
         mappings.count_up_to(remote.len).map(Some)
     }
 
-    /// Posts `message` with `sges`, after a write of the first `written` if `options` have one. Calls
-    /// `close` if the driver takes only that.
+    /// Posts `message` with `len` bytes of `sges`, after a write of the first `written` if `options` have
+    /// one. Calls `close` if the driver takes only a part.
     ///
     /// # Safety
     ///
@@ -96,11 +96,17 @@ impl Open<'_> {
         &self,
         options: &SendOptions,
         message: &mut Message,
-        (sges, written): (&[bindings::ib_sge], usize),
+        (sges, written, len): (&[bindings::ib_sge], usize, u32),
         place: &Place<'_>,
         close: impl FnOnce(),
     ) -> Result<Proof> {
-        self.check_ready()?;
+        self.check_ready(Side::Send)?;
+        self.fence(
+            message,
+            options,
+            place.read_keys,
+            options.after_write.is_some(),
+        )?;
         let signals_all = self.qp.shape.signals_all;
         let (signalled, proof) = match options.unsignalled && place.may_be_unsignalled {
             true if !signals_all => (false, Proof::Successor),
@@ -120,10 +126,16 @@ impl Open<'_> {
             write.wr.next = first;
             first = (&raw mut write).cast();
         }
-        // SAFETY: The caller vouches for the requests, which report to our entries.
-        match unsafe { self.post_chain(first) } {
+        let is_trailed = self.needs_trailer(len);
+        let posted = match is_trailed {
+            // SAFETY: The caller vouches for the requests, which report to our entries.
+            false => unsafe { self.post_chain(first) },
+            // SAFETY: Likewise, and they are borrowed mutably.
+            true => unsafe { self.post_with_trailer(first) },
+        };
+        match posted {
             Ok(()) => Ok(proof),
-            Err(refusal) if refusal.is_partial && options.after_write.is_some() => {
+            Err(refusal) if refusal.is_partial && (is_trailed || options.after_write.is_some()) => {
                 close();
                 Ok(Proof::Successor)
             }
@@ -154,8 +166,9 @@ impl<H: Handler> Qp<H> {
     /// buffer back.
     ///
     /// Fails with `EINVAL` if the range is not within the buffer, if a datagram has no address
-    /// handle of this protection domain or if a connected send has one, and otherwise as
-    /// [`Self::post_recv`] does. Drivers refuse sends before [`QpState::Rts`].
+    /// handle of this protection domain or if a connected send has one, and before [`QpState::Rts`].
+    /// Fails with `EMSGSIZE` for a datagram above the port's MTU, and otherwise as
+    /// [`Self::post_recv`] does.
     #[inline]
     pub fn post_send(
         &self,
@@ -189,7 +202,7 @@ impl<H: Handler> Qp<H> {
         let close = || self.inner.as_arc_borrow().close();
         let weight = 1 + u8::from(written.is_some());
         let posted = queues.sends.post((Kind::Send, buffer), weight, |place| {
-            let sges = (mappings.sges(), written.unwrap_or(0));
+            let sges = (mappings.sges(), written.unwrap_or(0), len);
             // SAFETY: They were checked above, and the place gets all that they name.
             let proof = unsafe { open.post_message(&options, &mut message, sges, &place, close) }?;
             mappings.keep(&mut place.aids.mappings);

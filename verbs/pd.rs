@@ -4,7 +4,8 @@
 
 use super::{
     deferred::Deferred,
-    stand_in::Spares, //
+    pd_state::PdState,
+    Quirks, //
 };
 use crate::{
     compat::EOPNOTSUPP,
@@ -50,8 +51,7 @@ impl Owner {
 /// holds a [`Pd`].
 struct Domain {
     raw: *mut bindings::ib_pd,
-    /// They outlast its queue pairs.
-    spares: Option<Arc<Spares>>,
+    state: Arc<PdState>,
     owner: Owner,
 }
 
@@ -87,13 +87,13 @@ impl Pd {
     #[track_caller]
     fn create(device: &Device, name: &CStr) -> Result<Self> {
         let owner = Owner::new(device, name)?;
-        let spares = device.is_siw().then(Spares::new).transpose()?;
+        let state = PdState::new(Quirks::of(device))?;
         // SAFETY: The device is registered and has kernel verbs. The name outlives the domain.
         let raw = from_err_ptr(unsafe {
             bindings::__ib_alloc_pd(device.as_ptr(), 0, owner.name.as_char_ptr())
         })?;
         // INVARIANT: `raw` was just allocated.
-        Deferred::new(Domain { raw, spares, owner }).map(Self)
+        Deferred::new(Domain { raw, state, owner }).map(Self)
     }
 
     /// Returns the device, `pd->device`.
@@ -103,6 +103,7 @@ impl Pd {
 
     /// Returns the `struct ib_pd`. Whatever C makes in it must be destroyed before `self` drops.
     pub fn as_raw(&self) -> *mut c_void {
+        self.0.state.note_shared_with_c();
         self.as_ptr().cast()
     }
 
@@ -110,9 +111,8 @@ impl Pd {
         self.0.raw
     }
 
-    /// Returns the pages that stand in for readable memory, if the device needs such.
-    pub(super) fn spares(&self) -> Option<Arc<Spares>> {
-        self.0.spares.clone()
+    pub(super) fn state(&self) -> &Arc<PdState> {
+        &self.0.state
     }
 
     pub(super) fn owner_name(&self) -> &CStr {

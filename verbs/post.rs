@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     compat::{
+        ENOBUFS,
         EOPNOTSUPP,
         ESHUTDOWN, //
     },
@@ -34,13 +35,29 @@ use kernel::{
     sync::atomic::Relaxed, //
 };
 
-const SIGNALLED: c_int = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
+pub(super) const SIGNALLED: c_int = bindings::ib_send_flags_IB_SEND_SIGNALED as c_int;
 
 // Their `Default` is a call.
 // SAFETY: Zeros are a valid request.
 const BLANK_SEND: bindings::ib_send_wr = unsafe { mem::zeroed() };
 // SAFETY: Zeros are a valid request.
 const BLANK_RECEIVE: bindings::ib_recv_wr = unsafe { mem::zeroed() };
+
+/// Returns the `sg_list` of `sges`. Drivers only read it, but irdma and cxgb4 read its first entry
+/// even if it has none.
+#[inline(always)]
+fn sg_list(sges: &[bindings::ib_sge]) -> *mut bindings::ib_sge {
+    static EMPTY: bindings::ib_sge = bindings::ib_sge {
+        addr: 0,
+        length: 0,
+        lkey: 0,
+    };
+    match sges {
+        [] => &raw const EMPTY,
+        _ => sges.as_ptr(),
+    }
+    .cast_mut()
+}
 
 /// Returns a receive of `sges` that reports to `cqe`.
 #[inline]
@@ -50,8 +67,7 @@ pub(super) fn receive(
 ) -> bindings::ib_recv_wr {
     let mut wr = bindings::ib_recv_wr {
         num_sge: sges.len() as c_int,
-        // Drivers only read them.
-        sg_list: sges.as_ptr().cast_mut(),
+        sg_list: sg_list(sges),
         ..BLANK_RECEIVE
     };
     wr.__bindgen_anon_1.wr_cqe = cqe;
@@ -82,12 +98,33 @@ pub(super) fn rdma(
         wr: bindings::ib_send_wr {
             opcode,
             num_sge: sges.len() as c_int,
-            sg_list: sges.as_ptr().cast_mut(),
+            sg_list: sg_list(sges),
             ..BLANK_SEND
         },
         remote_addr: remote.address,
         rkey: remote.key,
     }
+}
+
+/// Returns an RDMA write of no bytes, whose key the peer does not check.
+pub(super) fn empty_write() -> bindings::ib_rdma_wr {
+    let nowhere = RemoteBuffer {
+        address: 0,
+        key: 0,
+        len: 0,
+    };
+    rdma(bindings::ib_wr_opcode_IB_WR_RDMA_WRITE, &[], &nowhere)
+}
+
+/// Returns an `IB_WR_LOCAL_INV` of `key`.
+#[inline]
+pub(super) fn local_invalidation(key: u32) -> bindings::ib_send_wr {
+    let mut wr = bindings::ib_send_wr {
+        opcode: bindings::ib_wr_opcode_IB_WR_LOCAL_INV,
+        ..BLANK_SEND
+    };
+    wr.ex.invalidate_rkey = key;
+    wr
 }
 
 /// The work request of a send, or of an RDMA write of its segments.
@@ -106,7 +143,7 @@ impl Message {
         signalled: bool,
     ) -> *mut bindings::ib_send_wr {
         let fill = |wr: &mut bindings::ib_send_wr| {
-            (wr.num_sge, wr.sg_list) = (sges.len() as c_int, sges.as_ptr().cast_mut());
+            (wr.num_sge, wr.sg_list) = (sges.len() as c_int, sg_list(sges));
             report_to(wr, cqe, signalled);
         };
         match self {
@@ -155,14 +192,14 @@ impl Open<'_> {
         Ok(ptr::from_ref(cqe.ok_or(EINVAL)?).cast_mut().cast())
     }
 
-    /// Fails unless a request can be posted. The caller has locked its queue, as the drain does
-    /// before it begins.
+    /// Fails unless a request can be posted to `side`. The caller has locked that queue, as the
+    /// drain does before it begins.
     #[inline(always)]
-    pub(super) fn check_ready(&self) -> Result {
+    pub(super) fn check_ready(&self, side: Side) -> Result {
         if self.qp.is_closing() {
             return Err(ESHUTDOWN);
         }
-        if !read_once(&self.qp.started) {
+        if !read_once(&self.qp.ready[side as usize]) {
             return Err(EINVAL);
         }
         Ok(())
@@ -183,7 +220,7 @@ impl Open<'_> {
     /// `sges` are mapped for this device, and on success go into `slot` of the receives.
     #[inline(always)]
     pub(super) unsafe fn post_recv(&self, slot: u32, sges: &[bindings::ib_sge]) -> Result {
-        self.check_ready()?;
+        self.check_ready(Side::Recv)?;
         let wr = receive(sges, self.cqe(Side::Recv, Target::Slot(slot))?);
         // SAFETY: The queue pair is valid by the invariants of `Open`. The driver copies the
         // request, and the slot keeps its bytes until the device is done.
@@ -213,11 +250,10 @@ impl Open<'_> {
 
     #[inline]
     pub(super) fn is_inline(&self, options: &SendOptions) -> bool {
-        // siw takes an inline send that invalidates, and then finds that it cannot send it.
         options.inline
             && options.after_write.is_none()
             && read_once(&self.qp.inlines)
-            && !(options.invalidate.is_some() && self.device.is_siw())
+            && !(options.invalidate.is_some() && self.qp.domain.quirks.fails_inline_invalidations)
     }
 
     /// Checks `options` for a message of `len` bytes. The result names their address handle.
@@ -236,8 +272,7 @@ impl Open<'_> {
             ..BLANK_SEND
         };
         if let Some(immediate) = options.immediate {
-            // siw refuses this too, but keeps the request and later completes it.
-            if self.device.is_iwarp() {
+            if self.qp.domain.quirks.keeps_refused_immediates {
                 return Err(EINVAL);
             }
             wr.ex.imm_data = immediate.to_be();
@@ -254,7 +289,7 @@ impl Open<'_> {
         if options.inline && len > self.qp.shape.inline_size {
             return Err(EMSGSIZE);
         }
-        // siw refuses an empty one.
+        // Not every driver takes an empty one.
         if self.is_inline(options) && len != 0 {
             wr.send_flags |= bindings::ib_send_flags_IB_SEND_INLINE as c_int;
         }
@@ -269,6 +304,7 @@ impl Open<'_> {
             (QpType::Ud, Some(to), None)
                 if to.qp_num >> 24 == 0 && options.invalidate.is_none() =>
             {
+                self.check_mtu(len)?;
                 Ok(Message::Datagram(bindings::ib_ud_wr {
                     wr,
                     ah: to.ah.within(self.pd()).ok_or(EINVAL)?,
@@ -281,6 +317,29 @@ impl Open<'_> {
         }
     }
 
+    /// Keeps a send that invalidates one of `read_keys` behind the reads that are posted, or fails
+    /// with `ENOBUFS`. It could overtake them otherwise, and the peer would refuse the rest of one.
+    #[inline(always)]
+    pub(super) fn fence(
+        &self,
+        message: &mut Message,
+        options: &SendOptions,
+        read_keys: &[u32],
+        follows_write: bool,
+    ) -> Result {
+        let (Some(key), Message::Connected(rdma)) = (options.invalidate, message) else {
+            return Ok(());
+        };
+        if read_keys.contains(&key) {
+            let quirks = &self.qp.domain.quirks;
+            if quirks.stalls_at_fences || follows_write && quirks.drops_fences_after_writes {
+                return Err(ENOBUFS);
+            }
+            rdma.wr.send_flags |= bindings::ib_send_flags_IB_SEND_FENCE as c_int;
+        }
+        Ok(())
+    }
+
     /// Posts an empty request for the drain. It fails on a shared receive queue, and on the send
     /// queue of a UD queue pair.
     pub(super) fn post_marker(&self, side: Side) -> Result {
@@ -288,15 +347,13 @@ impl Open<'_> {
         match (side, self.qp.qp_type) {
             (Side::Recv, _) if self.qp.shape.has_srq => Err(EINVAL),
             (Side::Recv, _) => {
-                let mut wr = bindings::ib_recv_wr::default();
-                wr.__bindgen_anon_1.wr_cqe = cqe;
+                let wr = receive(&[], cqe);
                 // SAFETY: The queue pair is valid by the invariants of `Open` and has receives of
                 // its own. The request names no memory.
                 to_result(unsafe { bindings::ib_post_recv(self.raw, &wr) })
             }
             (Side::Send, QpType::Rc) => {
-                let mut rdma = bindings::ib_rdma_wr::default();
-                rdma.wr.opcode = bindings::ib_wr_opcode_IB_WR_RDMA_WRITE;
+                let mut rdma = empty_write();
                 report_to(&mut rdma.wr, cqe, true);
                 // SAFETY: The request starts an `ib_rdma_wr` that names no memory.
                 Ok(unsafe { self.post_chain((&raw const rdma).cast()) }?)

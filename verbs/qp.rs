@@ -8,7 +8,8 @@ use super::{
     handler::Queues,
     qp_inner::{
         Open,
-        QpInner, //
+        QpInner,
+        Side, //
     },
     recv_queue::RecvQueue,
     *, //
@@ -19,6 +20,10 @@ use crate::{
     gid_cache::Gid,
     sys::{
         bindings,
+        callback::{
+            self,
+            Source, //
+        },
         handle::{
             Close,
             Handle, //
@@ -123,7 +128,7 @@ impl<H: Handler> Qp<H> {
     /// Changes the state and attributes, as `ib_modify_qp` does.
     ///
     /// Sleeps. Fails with `EINVAL` for a value out of range, an address of another device, a move
-    /// to [`QpState::Reset`], on iWARP to [`QpState::Sqd`] or [`QpState::Sqe`], or a transition
+    /// to [`QpState::Reset`], on siw to [`QpState::Sqd`] or [`QpState::Sqe`], or a transition
     /// that the driver refuses. The address of a queue pair that the connection manager made cannot
     /// be set either. An address whose source is gone is `ESTALE`.
     pub fn modify(&self, attr: &QpAttr) -> Result {
@@ -133,15 +138,21 @@ impl<H: Handler> Qp<H> {
                 return Err(EINVAL);
             }
             let (mut raw, mask) = attr.lend_to(open.device)?;
-            // From these, siw may never give its sends back.
-            let halts = [QpState::Sqd, QpState::Sqe].contains(&QpState::from_raw(raw.qp_state));
-            if halts && open.device.is_iwarp() {
+            let state = QpState::from_raw(raw.qp_state);
+            if matches!(state, QpState::Sqd | QpState::Sqe) && open.qp.domain.quirks.strands_sends {
                 return Err(EINVAL);
             }
             // SAFETY: The queue pair is valid by the invariants of `Open`, and `attr` keeps the
             // checked attributes referenced.
             to_result(unsafe { bindings::ib_modify_qp(open.raw, &mut raw, mask) })?;
-            self.inner.started.store(true, Relaxed);
+            open.qp.ready[Side::Recv as usize].store(true, Relaxed);
+            if state == QpState::Rts {
+                open.learn_mtu();
+            }
+            // On iWARP only the connection makes it ready, whatever is asked for here.
+            if state == QpState::Error || state == QpState::Rts && !open.qp.follows_connection {
+                open.qp.ready[Side::Send as usize].store(true, Relaxed);
+            }
             if mask as u32 & bindings::ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC != 0 {
                 self.inner.reads.store(raw.max_rd_atomic != 0, Relaxed);
             }
@@ -224,11 +235,7 @@ impl<H: Handler> Qp<H> {
 
     /// Returns the port that the queue pair was last moved to, `qp->port`.
     pub fn port(&self) -> Result<u32> {
-        let open = self.inner.enter()?;
-        // SAFETY: The queue pair is valid by the invariants of `Open`.
-        let port = unsafe { &raw mut (*open.raw).port };
-        // SAFETY: The field is valid and aligned, and ib_core changes it with a single store.
-        Ok(unsafe { kernel::sync::atomic::atomic_load(port, Relaxed) })
+        Ok(self.inner.enter()?.port())
     }
 
     /// Returns the handler, as `qp->qp_context` would. The reference keeps it past the close.
@@ -238,15 +245,20 @@ impl<H: Handler> Qp<H> {
 
     /// Calls `f` with the `struct ib_qp`, which is neither drained nor destroyed meanwhile.
     ///
-    /// So `f` must not wait without a bound for a completion. Nor may it call `wait_closed` of the
-    /// queue pair or its id: that is not detected, and never returns.
+    /// The teardown waits for `f`, in which `wait_closed` of the queue pair or its id is `EDEADLK`.
+    /// Since C may change the state, the crate leaves it to the driver from now on to refuse an early
+    /// request.
     ///
     /// Requests that C posts need their own `ib_cqe`, and count against the depths. The drain
     /// flushes them too, but does not wait for C's sends on a UD queue pair, and a dead device may
     /// lose their completions. C must not reset the queue pair.
     pub fn with_raw<R>(&self, f: impl FnOnce(*mut c_void) -> R) -> Result<R> {
         let _undrained = self.inner.undrained.enter()?;
-        Ok(f(self.inner.enter()?.share_with_c()))
+        let open = self.inner.enter()?;
+        open.qp.raw_users.add(1, Relaxed);
+        let result = callback::run(Source::lender(open.qp), || f(open.share_with_c()));
+        open.qp.raw_users.fetch_sub(1, Relaxed);
+        Ok(result)
     }
 
     /// Returns the `struct ib_qp`, or null once it is closed.

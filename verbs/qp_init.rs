@@ -12,6 +12,7 @@ use super::{
     Limits,
     MrPool,
     Pd,
+    PollContext,
     Srq,
     SrqHandler,
     Transfers, //
@@ -59,9 +60,13 @@ pub(super) struct Shape {
     pub(super) transfers: Transfers,
     pub(super) needs: Needs,
     pub(super) invalidates: bool,
-    /// Whether every work request is signalled. siw lends TCP the pages of one that is not, beyond
-    /// any completion. A datagram queue has no marker that would end one.
+    /// Whether every work request is signalled. A datagram queue has no marker that would end one
+    /// that is not.
     pub(super) signals_all: bool,
+    /// Whether its sends always come back in a context that may sleep.
+    pub(super) ends_in_tasks: bool,
+    /// Whether a long send or write needs a [trailer](super::trailer).
+    pub(super) has_trailers: bool,
     pub(super) has_srq: bool,
     pub(super) has_one_cq: bool,
 }
@@ -144,7 +149,7 @@ impl<'a> QpInit<'a> {
         }
     }
 
-    /// Makes room on an RC queue pair for RDMA reads and writes of scatter lists, `max_rdma_ctxs`.
+    /// Makes room on an RC queue pair for RDMA reads and writes of scatter lists, as `max_rdma_ctxs` does.
     ///
     /// They take [`Transfers::cq_entries`] of the send completion queue.
     pub fn transfers(self, transfers: Transfers) -> Self {
@@ -214,15 +219,24 @@ impl<'a> QpInit<'a> {
             transfers: self.transfers,
             needs,
             invalidates: limits.has(Capability::MemoryManagement),
-            signals_all: device.is_siw() || qp_type == QpType::Ud,
+            signals_all: self.pd.state().quirks.outlasts_unsignalled_sends || qp_type == QpType::Ud,
+            ends_in_tasks: matches!(
+                self.send_cq.poll_context(),
+                PollContext::Workqueue | PollContext::UnboundWorkqueue
+            ),
+            has_trailers: self.pd.state().quirks.completes_early && qp_type == QpType::Rc,
             has_srq: self.srq.is_some(),
             has_one_cq: self.send_cq.as_ptr() == self.recv_cq.as_ptr(),
         })
     }
 
     /// The result names the shared receive queue, which a membership must keep.
-    pub(super) fn to_raw(self, qp_type: QpType, needs: &Needs) -> bindings::ib_qp_init_attr {
+    pub(super) fn to_raw(self, qp_type: QpType, shape: &Shape) -> bindings::ib_qp_init_attr {
         let most = Limits::of(self.pd.device()).max_qp_wr;
+        let needs = &shape.needs;
+        let sends = self
+            .send_depth
+            .saturating_mul(1 + u32::from(shape.has_trailers));
         let with_marker = |depth: u32| depth.saturating_add(1).min(most);
         let (max_recv_wr, max_recv_sge) = match self.srq {
             None => (with_marker(self.recv_depth), self.recv_sges),
@@ -234,12 +248,12 @@ impl<'a> QpInit<'a> {
             recv_cq: self.recv_cq.as_ptr(),
             srq: self.srq.map_or(ptr::null_mut(), |srq| srq.as_ptr()),
             cap: bindings::ib_qp_cap {
-                max_send_wr: with_marker(self.send_depth + needs.unaccounted),
+                max_send_wr: with_marker(sends.saturating_add(needs.requests)),
                 max_recv_wr,
                 max_send_sge: self.send_sges.max(needs.sges),
                 max_recv_sge,
                 max_inline_data: self.inline_size,
-                max_rdma_ctxs: needs.contexts,
+                max_rdma_ctxs: 0,
             },
             sq_sig_type: bindings::ib_sig_type_IB_SIGNAL_REQ_WR,
             qp_type: qp_type.to_raw(),

@@ -7,8 +7,13 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
+    composer::Composer,
     cq::Reservation,
     multicast::Groups,
+    pd_state::{
+        PdState,
+        Tenant, //
+    },
     poller::Poller,
     qp_init::Shape,
     regions::Regions,
@@ -111,14 +116,11 @@ pub(super) trait Requests: Send + Sync {
     /// Wakes those who wait for room.
     fn wake(&self);
 
-    /// Makes the posted requests let go of the `ib_qp`, which is about to be destroyed.
-    fn release_contexts(&self);
-
     /// Ends the oldest request of `side`, and returns whether there was one.
     ///
     /// # Safety
     ///
-    /// `self` belongs to `qp`, whose `ib_qp` is destroyed.
+    /// `self` belongs to `qp`, whose `ib_qp` and regions are destroyed.
     unsafe fn flush_oldest(&self, qp: &Arc<QpInner>, side: Side) -> bool;
 
     /// Forgets every posted buffer.
@@ -181,6 +183,7 @@ pub(super) struct Resources {
     pub(super) pd: Pd,
     pub(super) queues: [Reservation; 2],
     pub(super) srq: Option<Membership>,
+    pub(super) _tenant: Tenant,
 }
 
 /// What changes only in contexts that may sleep.
@@ -224,16 +227,27 @@ pub(super) struct QpInner {
     pub(super) inlines: Atomic<bool>,
     pub(super) qp_type: QpType,
     pub(super) shape: Shape,
+    pub(super) domain: Arc<PdState>,
+    /// The longest datagram, on a port that follows no netdev, or the longest request without a
+    /// trailer. Where there is no such limit it is `u32::MAX`.
+    pub(super) mtu: Atomic<u32>,
+    /// The key of a region of `composer` that is never registered, for trailers. It is set with `raw`.
+    pub(super) idle_key: Atomic<u32>,
     /// The pool whose keys its peer may invalidate.
     pub(super) regions: Option<Arc<Regions>>,
     /// Whether rdma_cm takes the queue pair through its states.
     pub(super) managed: bool,
+    /// Whether its connection makes it ready to send: it is managed, or iWARP's.
+    pub(super) follows_connection: bool,
     pub(super) requests: UnsafeCell<Option<Arc<dyn Requests>>>,
     pub(super) cqes: UnsafeCell<[KVVec<Cqe>; 2]>,
     pub(super) pollers: [Arc<Poller>; 2],
     pub(super) handles: Atomic<usize>,
-    /// Whether it may have left the reset state, in which some drivers take requests for good.
-    pub(super) started: Atomic<bool>,
+    /// Whether it may have reached the state in which each side takes requests. Some drivers take
+    /// them earlier too, and may keep them for good.
+    pub(super) ready: [Atomic<bool>; 2],
+    /// How many calls of `with_raw` are under way.
+    pub(super) raw_users: Atomic<u32>,
     /// Whether it may hold requests that are in no slot: C's, or ones that the driver refused.
     pub(super) untracked: Atomic<bool>,
     /// The status of the first request that failed before the drain, or else of one that was
@@ -264,6 +278,9 @@ pub(super) struct QpInner {
     /// Also serialises changes to the queue pair.
     #[pin]
     pub(super) setup: Mutex<Setup>,
+    /// Its regions are in the protection domain of `resources`, and go with the `ib_qp`.
+    #[pin]
+    pub(super) composer: Mutex<Composer>,
     #[pin]
     pub(super) work: Work<Self>,
     pub(super) seat: Seat,
@@ -291,7 +308,7 @@ pub(super) struct Open<'a> {
 impl Open<'_> {
     /// Returns the `ib_qp` for C, which may then change its state and post to it.
     pub(super) fn share_with_c(&self) -> *mut c_void {
-        self.qp.started.store(true, Relaxed);
+        self.qp.ready.iter().for_each(|it| it.store(true, Relaxed));
         self.qp.untracked.store(true, Relaxed);
         self.raw.cast()
     }
@@ -378,9 +395,22 @@ impl QpInner {
         }
     }
 
-    /// Tells the pool of a key that a receive has invalidated. A foreign one fails the receive.
+    /// Notes that its connection has been made.
+    #[cold]
+    pub(super) fn note_connected(&self) {
+        if self.follows_connection {
+            self.ready[Side::Send as usize].store(true, Relaxed);
+        }
+    }
+
+    /// Learns from a receive. A key that it has invalidated goes to the pool, and a foreign one
+    /// fails it.
     #[inline(always)]
-    pub(super) fn match_invalidation(&self, completion: &mut Completion) {
+    pub(super) fn note_receive(&self, completion: &mut Completion) {
+        // A message can overtake the news of its connection, and be answered at once.
+        if !read_once(&self.ready[Side::Send as usize]) && completion.is_ok() {
+            self.note_connected();
+        }
         let (Some(key), Some(regions)) = (completion.invalidated(), &self.regions) else {
             return;
         };
@@ -391,6 +421,8 @@ impl QpInner {
 
     /// Returns whether the end of the queue pair would wait for the current task.
     pub(super) fn in_callback(&self) -> bool {
-        callback::in_work(&self.work) || self.pollers.iter().any(|poller| poller.is_current())
+        callback::in_work(&self.work)
+            || read_once(&self.raw_users) > 0 && callback::is_lent(self)
+            || self.pollers.iter().any(|poller| poller.is_current())
     }
 }

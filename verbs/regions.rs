@@ -4,15 +4,17 @@
 //!
 //! Nothing here is generic, so all of it can outlive a consumer.
 
+mod upkeep;
+
 use super::{
+    mapped_list::MappedList,
     mr::{
         Access,
-        Contents,
         Mr,
         Registration, //
     },
+    pd_state::PdState,
     sg_list::RawList,
-    stand_in::Spares,
     Pd, //
 };
 use crate::{
@@ -23,11 +25,6 @@ use crate::{
     },
     sys::{
         bindings,
-        callback::{
-            self,
-            Source, //
-        },
-        explain,
         handle::{
             Close,
             Counted,
@@ -58,10 +55,8 @@ use kernel::{
         Mutex, //
     },
     workqueue::{
-        impl_has_work,
         new_work,
-        Work,
-        WorkItem, //
+        Work, //
     },
 };
 
@@ -81,7 +76,7 @@ pub(super) trait Buffers: Send + Sync {
 struct Lease {
     index: u32,
     mr: Mr,
-    contents: Contents,
+    contents: MappedList,
     /// The serial number of the queue pair that registers it.
     qp: u64,
     /// How many [`RegionRequest`]s name it.
@@ -95,16 +90,30 @@ struct Lease {
     abandoned: bool,
 }
 
+/// A lease that no request names any more.
+struct Ended {
+    index: u32,
+    /// Its region, until that is deregistered.
+    mr: Option<Mr>,
+    key: u32,
+    /// Its memory, unless that had to be leaked.
+    contents: Option<MappedList>,
+    /// Whether the peer's access is over without a deregistration.
+    is_over: bool,
+}
+
 /// No vector grows: each has room for every region.
 #[derive(Default)]
 struct State {
     free: KVVec<(u32, Mr)>,
     /// By index.
     leases: KVVec<Option<Lease>>,
-    /// The leases that the work item is to end.
-    ending: KVVec<Lease>,
-    /// The indices that need a new region.
-    vacant: KVVec<u32>,
+    /// The leases that the work item is to end, oldest first.
+    ending: KVVec<Ended>,
+    /// Empty. It takes the place of `ending` while the work item has that.
+    next_ending: KVVec<Ended>,
+    /// The indices that need a new region, each with the last key of its old one.
+    vacant: KVVec<(u32, u32)>,
     /// The fixed part of each region's key, with its index, in order.
     stems: KVVec<(u32, u32)>,
     /// How many regions are on their way from `free` to the end of the handler's call.
@@ -151,11 +160,9 @@ pub(super) struct Regions {
     #[pin]
     setup: Mutex<Option<Setup>>,
     /// The address of its protection domain, to be compared.
-    domain: usize,
+    pd: usize,
+    domain: Arc<PdState>,
     pub(super) pages: u32,
-    /// Whether the CPU does the device's work. An invalidation then stops no copy that has begun.
-    is_software: bool,
-    spares: Option<Arc<Spares>>,
     handles: Atomic<usize>,
     closing: Atomic<bool>,
     #[pin]
@@ -186,7 +193,7 @@ impl RegionRequest {
         });
         if let Some(lease) = ended {
             drop(lease.contents);
-            self.regions.give_back(self.index, Some(lease.mr));
+            self.regions.give_back(self.index, Ok(lease.mr));
         }
     }
 
@@ -199,7 +206,11 @@ impl RegionRequest {
     /// Undoes [`Regions::lend`], whose registration was not posted. `take` empties its place.
     pub(super) fn cancel<R>(self, take: impl FnOnce(u32) -> R) -> R {
         let lease = self.regions.state.lock().take_lease(self.index);
-        self.regions.reclaim(lease, || take(self.index))
+        let free = lease.map(|lease| {
+            lease.contents.cancel();
+            (lease.index, lease.mr)
+        });
+        self.regions.reclaim(free, || take(self.index))
     }
 
     /// Says that the device will never be done with it.
@@ -236,6 +247,7 @@ impl Regions {
             free: KVVec::with_capacity(room, GFP_KERNEL)?,
             leases: KVVec::with_capacity(room, GFP_KERNEL)?,
             ending: KVVec::with_capacity(room, GFP_KERNEL)?,
+            next_ending: KVVec::with_capacity(room, GFP_KERNEL)?,
             vacant: KVVec::with_capacity(room, GFP_KERNEL)?,
             stems: KVVec::with_capacity(room, GFP_KERNEL)?,
             lent: 0,
@@ -243,17 +255,15 @@ impl Regions {
         };
         for index in 0..count {
             state.leases.push_within_capacity(None)?;
-            state.vacant.push_within_capacity(index)?;
+            state.vacant.push_within_capacity((index, 0))?;
         }
         let this: Arc<Self> = Arc::pin_init(
             try_pin_init!(Self {
                 state <- new_spinlock_irq!(state, "MrPool::state"),
                 setup <- new_mutex!(None, "MrPool::setup"),
-                domain: pd.as_ptr().addr(),
+                domain: pd.state().clone(),
+                pd: pd.as_ptr().addr(),
                 pages,
-                // SAFETY: The device is valid.
-                is_software: unsafe { bindings::ib_uses_virt_dma(pd.device().as_ptr()) },
-                spares: pd.spares(),
                 handles: Atomic::new(0),
                 closing: Atomic::new(false),
                 work <- new_work!("MrPool::work"),
@@ -269,11 +279,11 @@ impl Regions {
             pd: pd.clone(),
         });
         let handle = Handle::new(this.clone());
-        this.replenish(pd).map(|()| handle)
+        this.replenish(pd, || ()).map(|()| handle)
     }
 
     pub(super) fn is_in(&self, pd: *mut bindings::ib_pd) -> bool {
-        self.domain == pd.addr() && !self.is_closing()
+        self.pd == pd.addr() && !self.is_closing()
     }
 
     fn is_closing(&self) -> bool {
@@ -312,8 +322,7 @@ impl Regions {
 
         // SAFETY: By the type invariants a free region is idle, and the protection domain stays
         // while it is lent. The caller has the list kept as those invariants need.
-        let (contents, registration) = match unsafe { mr.load(list, access, self.spares.as_ref()) }
-        {
+        let (contents, registration) = match unsafe { mr.expose(list, access, &self.domain) } {
             Ok(loaded) => loaded,
             Err(error) => {
                 let _ = self.state.lock().free.push_within_capacity((index, mr));
@@ -374,11 +383,19 @@ impl Regions {
             return None;
         }
         let lease = state.take_lease(index)?;
-        if here && lease.invalid && !self.is_software {
+        let is_over = lease.invalid && !self.domain.quirks.is_software;
+        if here && is_over {
             return Some(lease);
         }
+        let ended = Ended {
+            index,
+            key: lease.mr.key(),
+            mr: Some(lease.mr),
+            contents: Some(lease.contents),
+            is_over,
+        };
         // There is room, and a lease that is dropped here would unmap what the peer still reaches.
-        mem::forget(state.ending.push_within_capacity(lease));
+        mem::forget(state.ending.push_within_capacity(ended));
         self.wake();
         None
     }
@@ -395,17 +412,21 @@ impl Regions {
         qp: Option<u64>,
         take: impl FnOnce(u32) -> R,
     ) -> Ending<R> {
-        let mut key = None;
+        let (mut key, quirks) = (None, &self.domain.quirks);
+        let invalidates = !quirks.is_software && !quirks.lacks_local_invalidation;
         let over = self.settle(index, true, |lease| {
             lease.abandoned = true;
             // On any other queue pair it could overtake the registration.
-            if !lease.invalid && !self.is_software && qp == Some(lease.qp) {
+            if !lease.invalid && invalidates && qp == Some(lease.qp) {
                 lease.requests += 1;
                 key = Some(lease.mr.key());
             }
         });
         match (over, key) {
-            (over @ Some(_), _) => Ending::Over(self.reclaim(over, || take(index))),
+            (Some(lease), _) => {
+                drop(lease.contents);
+                Ending::Over(self.reclaim(Some((index, lease.mr)), || take(index)))
+            }
             (None, Some(key)) => {
                 let request = RegionRequest {
                     regions: self.clone(),
@@ -418,10 +439,8 @@ impl Regions {
         }
     }
 
-    /// Ends a lease whose region is not registered, and has `take` empty its place.
-    fn reclaim<R>(self: &Arc<Self>, lease: Option<Lease>, take: impl FnOnce() -> R) -> R {
-        // This drops the contents.
-        let free = lease.map(|lease| (lease.index, lease.mr));
+    /// Has `take` empty the place of an unmapped buffer, and frees its region, which is not registered.
+    fn reclaim<R>(self: &Arc<Self>, free: Option<(u32, Mr)>, take: impl FnOnce() -> R) -> R {
         let taken = take();
         if let Some(free) = free {
             let _ = self.state.lock().free.push_within_capacity(free);
@@ -431,15 +450,18 @@ impl Regions {
     }
 
     /// Hands the unmapped buffer of `index` to the handler, which may use its region again.
-    fn give_back(self: &Arc<Self>, index: u32, mut mr: Option<Mr>) {
-        let buffers = self.state.lock().buffers.clone();
+    ///
+    /// If it has none, `mr` is the last key of the one that it had.
+    fn give_back(self: &Arc<Self>, index: u32, mr: Result<Mr, u32>) {
+        let (buffers, mut mr) = (self.state.lock().buffers.clone(), Some(mr));
         if let Some(buffers) = buffers {
             buffers.give_back(index, &mut || {
                 let mut state = self.state.lock();
                 match mr.take() {
-                    Some(mr) if state.find_stem(mr.key()).is_err() => state.add(index, mr),
-                    Some(mr) => drop(state.free.push_within_capacity((index, mr))),
-                    None => drop(state.vacant.push_within_capacity(index)),
+                    Some(Ok(mr)) if state.find_stem(mr.key()).is_err() => state.add(index, mr),
+                    Some(Ok(mr)) => drop(state.free.push_within_capacity((index, mr))),
+                    Some(Err(key)) => drop(state.vacant.push_within_capacity((index, key))),
+                    None => {}
                 }
             });
         }
@@ -460,122 +482,6 @@ impl Regions {
         if state.lent == 0 && self.is_closing() {
             self.wake();
         }
-    }
-
-    /// `pd` is that of `setup`. It starts no I/O, which could wait for a buffer of this pool.
-    fn allocate(&self, pd: &Pd) -> Result<Mr> {
-        // SAFETY: It has no preconditions.
-        let flags = unsafe { bindings::noio_begin() };
-        // SAFETY: By the type invariants `setup` keeps the domain until all are destroyed.
-        let mr = unsafe { Mr::new(pd, self.pages) };
-        // SAFETY: These are the flags that were saved above.
-        unsafe { bindings::noio_end(flags) };
-        mr
-    }
-
-    /// Gives each vacant index a region. The caller is the work item, or has locked `setup`.
-    fn replenish(&self, pd: &Pd) -> Result {
-        loop {
-            let Some(index) = self.state.lock().vacant.pop() else {
-                return Ok(());
-            };
-            let made = self.allocate(pd);
-            let mut state = self.state.lock();
-            match made {
-                Ok(mr) => state.add(index, mr),
-                Err(error) => {
-                    let _ = state.vacant.push_within_capacity(index);
-                    return Err(error);
-                }
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// No request for `mr` is posted.
-    unsafe fn destroy(&self, mr: Mr, pd: &Pd) -> Result {
-        let mut state = self.state.lock();
-        if let Ok(at) = state.find_stem(mr.key()) {
-            let _ = state.stems.remove(at);
-        }
-        drop(state);
-        // SAFETY: The caller vouches for that.
-        unsafe { mr.destroy() }.inspect_err(|error| {
-            let owner = pd.owner_name();
-            pr_err!(
-                "cannot deregister an MR of {owner}: {error:?}. It and its buffer are leaked\n"
-            );
-            mem::forget(pd.clone());
-        })
-    }
-
-    /// Ends the peer's access for certain, and gives the buffer back. Sleeps.
-    fn terminate(self: &Arc<Self>, lease: Lease, pd: &Pd) {
-        if lease.invalid && !self.is_software {
-            drop(lease.contents);
-            return self.give_back(lease.index, Some(lease.mr));
-        }
-        // SAFETY: A lease ends only when no request names it.
-        if unsafe { self.destroy(lease.mr, pd) }.is_err() {
-            mem::forget(lease.contents);
-            return self.leak(lease.index);
-        }
-        // rxe has waited for its users. siw checks the region and copies under one read lock.
-        if pd.device().is_siw() {
-            // SAFETY: It has no preconditions.
-            unsafe { bindings::rcu_wait_expedited() };
-        }
-        drop(lease.contents);
-        let successor = (!self.is_closing()).then(|| self.allocate(pd));
-        self.give_back(lease.index, successor.and_then(Result::ok));
-    }
-
-    fn tend(self: &Arc<Self>, pd: &Pd) {
-        let closing = self.is_closing();
-        if closing {
-            let count = self.state.lock().leases.len() as u32;
-            (0..count).for_each(|index| self.revoke(index));
-        }
-        let next = || self.state.lock().ending.pop();
-        while let Some(lease) = next() {
-            self.terminate(lease, pd);
-        }
-        if !closing {
-            // An exposure that finds no region has this tried again.
-            let _ = self.replenish(pd);
-            return;
-        }
-
-        let mut state = self.state.lock();
-        if state.lent > 0 {
-            return;
-        }
-        let State { free, buffers, .. } = &mut mem::take(&mut *state);
-        drop(state);
-        while let Some((_, mr)) = free.pop() {
-            // SAFETY: By the type invariants no request names a free region. A failure is logged.
-            let _ = unsafe { self.destroy(mr, pd) };
-        }
-        buffers.take().inspect(|buffers| buffers.close());
-        let setup = self.setup.lock().take();
-        drop(setup);
-    }
-}
-
-impl_has_work! { impl HasWork<Self> for Regions { self.work } }
-
-impl WorkItem for Regions {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        let Some(pd) = this.setup.lock().as_ref().map(|setup| setup.pd.clone()) else {
-            return;
-        };
-        let owner = pd.owner_name();
-        explain(fmt!("the memory regions and callbacks of {owner}"), || {
-            callback::run(Source::Event, || this.tend(&pd))
-        });
     }
 }
 

@@ -5,6 +5,7 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
+    bounce::Bounce,
     mapping::{
         self,
         Mappings,
@@ -34,12 +35,11 @@ struct Collector<'a> {
 impl Collector<'_> {
     /// # Safety
     ///
-    /// `bytes` are borrowed for the collector's lifetime, mutably if the device may write them.
+    /// `bytes` last as long as the mappings, and are theirs alone if the device may write them.
     #[inline]
     unsafe fn map(&mut self, bytes: *mut [u8]) -> Result {
-        self.owner.check_outside(bytes.addr())?;
         let locate = |device, direction| {
-            // SAFETY: The device outlives the mappings, and by the type invariants so do the bytes.
+            // SAFETY: The device outlives the mappings, and the caller vouches for the bytes.
             let address = unsafe { mapping::map(device, bytes, direction) }?;
             Ok((address, Undo::Unmap))
         };
@@ -49,7 +49,8 @@ impl Collector<'_> {
 
     /// # Safety
     ///
-    /// `range` is within `buffer`, which is borrowed as for [`Self::map`].
+    /// `range` is within `buffer`, which is borrowed for the collector's lifetime, mutably if the
+    /// device may write it.
     #[inline(always)]
     unsafe fn sync(&mut self, buffer: &DmaBuffer, range: Range<usize>, undo: Undo) -> Result {
         let device = self.mappings.device();
@@ -134,12 +135,12 @@ impl<'a> SendSegments<'a> {
             return Ok(());
         };
         let collector = &mut self.collector;
+        collector.owner.check_outside(bytes.as_ptr().addr())?;
         if !self.inline {
-            // SAFETY: They are borrowed for `'a`, and the device only reads.
+            // SAFETY: They are borrowed for `'a` and lie outside the owner. The device only reads.
             return unsafe { collector.map(ptr::from_ref(bytes).cast_mut()) };
         }
         let address = bytes.as_ptr().expose_provenance();
-        collector.owner.check_outside(address)?;
         let locate = |_, _| Ok((address as u64, Undo::Nothing));
         // SAFETY: The driver copies inline bytes from their own address, and nothing is undone.
         unsafe { collector.mappings.push(bytes.len(), collector.most, locate) }
@@ -197,13 +198,28 @@ impl<'a> RecvSegments<'a> {
     }
 
     /// Adds `bytes`, which are mapped for this one receive.
+    ///
+    /// Where DMA is not coherent and they are not whole cache lines, the device gets a copy, from an
+    /// atomic allocation.
     #[inline]
     pub fn push(&mut self, bytes: &'a mut [u8]) -> Result {
         if bytes.is_empty() {
             return Ok(());
         }
-        // SAFETY: They are borrowed mutably for `'a`.
-        unsafe { self.0.map(bytes) }
+        self.0.owner.check_outside(bytes.as_ptr().addr())?;
+        let bytes = ptr::from_mut(bytes);
+        // SAFETY: The device outlives the mappings. The bytes are borrowed mutably for `'a` and lie
+        // outside the owner, and a bounce drops here or after its unmapping.
+        let mut bounce = unsafe { Bounce::around(self.0.mappings.device(), bytes) }?;
+        // SAFETY: They are those bytes, or the mappings get their bounce below.
+        unsafe {
+            self.0
+                .map(bounce.as_deref_mut().map_or(bytes, Bounce::bytes))
+        }?;
+        if let Some(bounce) = bounce {
+            self.0.mappings.hold(bounce);
+        }
+        Ok(())
     }
 
     /// Adds a buffer that is mapped already, or fails with `EINVAL` if it is another device's.

@@ -4,10 +4,10 @@
 //! ends.
 
 use super::{
+    composer::Transfer,
     mapping::Mappings,
     qp_inner::Occupancy,
     regions::RegionRequest,
-    rw::Transfer,
     slots::Slots,
     Ah,
     Completion,
@@ -32,8 +32,7 @@ use kernel::{
             Full,
             Relaxed, //
         },
-        CondVar,
-        Mutex, //
+        CondVar, //
     },
     time::Msecs,
 };
@@ -120,11 +119,15 @@ pub(super) struct Place<'a> {
     pub(super) may_be_unsignalled: bool,
     /// It is empty, and is filled only if the device takes the request.
     pub(super) aids: &'a mut Aids,
+    /// The peer's keys of the reads that are posted. A read that the device takes adds its own.
+    pub(super) read_keys: &'a mut KVVec<u32>,
 }
 
 struct State<B> {
     slots: Slots<Posted<B>, Aids>,
     idle_transfers: KVVec<KBox<Transfer>>,
+    /// Oldest first, with room for the depth.
+    read_keys: KVVec<u32>,
     /// The depth, less the weight of all requests.
     free: u32,
     /// How many requests wait for the destruction.
@@ -153,6 +156,10 @@ impl<B> State<B> {
             its.move_to(aids);
         }
         self.free += u32::from(posted.weight);
+        // Reads end in order, until the queue pair fails.
+        if let Request::Buffer(Kind::Read, _) = posted.request {
+            let _ = self.read_keys.remove(0);
+        }
         Some(posted)
     }
 }
@@ -167,22 +174,20 @@ pub(super) struct SendQueue<B> {
     wanted: Atomic<bool>,
     #[pin]
     changed: CondVar,
-    /// Locked from the taking of an idle transfer to its posting. So a transfer is refused only
-    /// for requests that are posted, whose ends say when to try again.
-    #[pin]
-    pub(super) preparing: Mutex<()>,
 }
 
 impl<B> SendQueue<B> {
     pub(super) fn new(depth: u32, transfers: u32) -> impl PinInit<Self, Error> {
         pin_init::pin_init_scope(move || {
             let mut idle_transfers = KVVec::with_capacity(transfers as usize, GFP_KERNEL)?;
-            for _ in 0..transfers {
-                idle_transfers.push_within_capacity(KBox::new(Transfer::new(), GFP_KERNEL)?)?;
+            for index in 0..transfers as usize {
+                idle_transfers
+                    .push_within_capacity(KBox::new(Transfer::new(index), GFP_KERNEL)?)?;
             }
             let state = State {
                 slots: Slots::new(depth)?,
                 idle_transfers,
+                read_keys: KVVec::with_capacity(depth as usize, GFP_KERNEL)?,
                 free: depth,
                 held: 0,
                 unsignalled: 0,
@@ -190,12 +195,10 @@ impl<B> SendQueue<B> {
             };
             let (name, key) = lock_class!(c"SendQueue::state");
             let changed = lock_class!(c"SendQueue::changed");
-            let preparing = lock_class!(c"SendQueue::preparing");
             Ok(try_pin_init!(Self {
                 state <- SpinLockIrq::new(state, name, key),
                 wanted: Atomic::new(false),
                 changed <- CondVar::new(changed.0, changed.1),
-                preparing <- Mutex::new((), preparing.0, preparing.1),
             }))
         })
     }
@@ -224,9 +227,15 @@ impl<B> SendQueue<B> {
             slot: vacancy.index(),
             may_be_unsignalled,
             aids: vacancy.extra(),
+            read_keys: &mut state.read_keys,
         }) {
             Ok(proof) => proof,
-            Err(error) => return Err((error, request)),
+            Err(error) => {
+                if error == ENOBUFS {
+                    self.wanted.store(true, Relaxed);
+                }
+                return Err((error, request));
+            }
         };
         // The completion waits for the lock, so it finds the slot filled.
         vacancy.fill(Posted {
@@ -243,7 +252,10 @@ impl<B> SendQueue<B> {
         Ok(())
     }
 
-    /// Takes an idle transfer, or fails with `ENOBUFS`. The caller has locked `preparing`.
+    /// Takes an idle transfer, or fails with `ENOBUFS`.
+    ///
+    /// The caller keeps the composer locked until it has posted or reclaimed that. So a transfer is
+    /// refused only for requests that are posted, whose ends say when to try again.
     pub(super) fn take_transfer(&self) -> Result<KBox<Transfer>> {
         let mut state = self.state.lock();
         let idle = match state.room().transfers {
@@ -311,7 +323,7 @@ impl<B> SendQueue<B> {
 
     /// # Safety
     ///
-    /// The queue pair is destroyed, and `aids` is as for [`Self::take_ended`]. Or else neither that
+    /// The queue pair and its regions are destroyed, and `aids` is as for [`Self::take_ended`]. Or else neither that
     /// nor the result is ever dropped.
     pub(super) unsafe fn take_oldest(&self, aids: &mut Aids) -> Option<(Request<B>, Status)> {
         let mut state = self.state.lock();
@@ -322,16 +334,6 @@ impl<B> SendQueue<B> {
         };
         state.held -= 1;
         Some((request, status))
-    }
-
-    /// Gives the queue pair its memory regions back, which it needs to be destroyed. Nothing is
-    /// unmapped.
-    pub(super) fn release_contexts(&self) {
-        for slot in 0..self.occupancy().depth {
-            if let Some(aids) = self.state.lock().slots.extra(slot) {
-                aids.transfer.iter_mut().for_each(|it| it.release());
-            }
-        }
     }
 
     /// Returns whether a request was refused for want of room since the last call.

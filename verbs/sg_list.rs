@@ -10,6 +10,7 @@ use super::{
         Whereabouts, //
     },
     DmaBuffer,
+    Quirks, //
 };
 use crate::sys::bindings;
 use core::{
@@ -31,8 +32,11 @@ use kernel::{
 /// A request asks its buffer for one, and keeps the buffer for as long as the device has the list.
 /// [`Pages::list`](super::Pages::list) and [`SgTable::list`] make them.
 ///
-/// An exposure, and on iWARP an RDMA read, needs a list without gaps: its entries must be adjacent
-/// or meet at page boundaries. Any one slice and any [`Pages`](super::Pages) give such a list.
+/// Any list works on any device. But an exposure, and on iWARP an RDMA read, goes through a copy if
+/// the list has a gap: entries that are not adjacent and do not meet at page boundaries. One slice
+/// has none, nor have [`Pages`](super::Pages), unless the device needs bounce buffers. Where DMA is
+/// not coherent, slices that the device writes go through a copy too if they are not whole cache
+/// lines.
 ///
 /// # Invariants
 ///
@@ -50,6 +54,15 @@ pub(super) struct RawList {
     pub(super) first: *mut bindings::scatterlist,
     pub(super) entries: u32,
     pub(super) len: u32,
+    /// The addresses and lengths of the slices that safe code chose, or-ed together.
+    edges: u32,
+}
+
+impl RawList {
+    /// Returns whether the CPU may use a cache line of it while the device writes that.
+    pub(super) fn shares_lines(&self, quirks: &Quirks) -> bool {
+        self.edges & (quirks.cache_line - 1) != 0
+    }
 }
 
 impl SgList<'_> {
@@ -59,7 +72,8 @@ impl SgList<'_> {
     ///
     /// `first` starts `entries` entries, none empty and none mapped, of `len` initialised bytes in
     /// all. Nothing else uses them or their bytes during the lifetime of the result. Neither lie in
-    /// the value that this is borrowed from, and moving that value leaves both valid.
+    /// the value that this is borrowed from, and moving that value leaves both valid. The bytes are
+    /// fit for DMA, as for `dma_map_sg`.
     pub unsafe fn from_raw(first: *mut c_void, entries: u32, len: u32) -> Self {
         let first = first.cast();
         Self {
@@ -67,6 +81,7 @@ impl SgList<'_> {
                 first,
                 entries,
                 len,
+                edges: 0,
             },
             starts: &[],
             _bytes: PhantomData,
@@ -144,25 +159,27 @@ impl SgTable {
     /// Lists `slices` in order, with one entry for each page that each touches.
     ///
     /// The bytes must come from `kmalloc`, `vmalloc` or the page allocator, or this fails with
-    /// `EFAULT`. More pages than the table has room for, or 4 GiB, are `EMSGSIZE`. Where DMA is not
-    /// coherent, bytes that the device writes must share no cache line with other data.
+    /// `EFAULT`. More pages than the table has room for, or 4 GiB, are `EMSGSIZE`.
     pub fn list<'a>(
         &'a mut self,
         slices: impl IntoIterator<Item = &'a mut [u8]>,
     ) -> Result<SgList<'a>> {
         self.starts.clear();
-        let mut len = 0u32;
+        let (mut len, mut edges) = (0u32, 0);
         for mut rest in slices {
             while !rest.is_empty() {
                 let room = PAGE_SIZE - rest.as_ptr().addr() % PAGE_SIZE;
                 let part;
                 (part, rest) = rest.split_at_mut(room.min(rest.len()));
                 len = len.checked_add(part.len() as u32).ok_or(EMSGSIZE)?;
+                edges |= (part.as_ptr().addr() | part.len()) as u32;
                 self.push(part)?;
             }
         }
         // SAFETY: `push` has set that many entries, to bytes that are borrowed for `'a`.
-        Ok(unsafe { self.finish(self.starts.len(), len) })
+        let mut list = unsafe { self.finish(self.starts.len(), len) };
+        list.raw.edges = edges;
+        Ok(list)
     }
 
     /// Lists `range` of `buffer` as [`Self::list`] does, or fails with `EINVAL` if that is not within
@@ -232,6 +249,7 @@ impl SgTable {
                 first: self.entries.as_mut_ptr(),
                 entries: entries as u32,
                 len,
+                edges: 0,
             },
             starts: &self.starts,
             _bytes: PhantomData,

@@ -68,10 +68,6 @@ impl<T, X: Default> Slots<T, X> {
         self.slots.get_mut(index as usize)?.value.as_mut()
     }
 
-    pub(super) fn extra(&mut self, index: u32) -> Option<&mut X> {
-        Some(&mut self.slots.get_mut(index as usize)?.extra)
-    }
-
     #[inline(always)]
     pub(super) fn take(&mut self, index: u32) -> Option<(T, &mut X)> {
         let slot = self.slots.get_mut(index as usize)?;

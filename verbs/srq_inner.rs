@@ -14,7 +14,6 @@ use super::{
     Completion,
     Cq,
     Pd,
-    QpType,
     SrqEvent, //
 };
 use crate::{
@@ -238,7 +237,7 @@ unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut bindings::ib_wc) {
     if let Some(qp) = &member {
         if let Ok(open) = qp.enter_closing() {
             let mut completion = Completion::SUCCESS;
-            completion.read_receive(wc, qp.qp_type == QpType::Ud);
+            completion.read_receive(wc, qp);
             qp.note(&completion);
             let queue = Some(shared.receives().queue());
             // SAFETY: By the invariants of `Open` the requests are this queue pair's, and the

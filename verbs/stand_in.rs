@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Pages that siw's peers read in the place of a consumer's.
+//! Pages that a device uses in the place of a consumer's list.
 //!
-//! siw checks a region when it begins to answer a read, and reads its pages until TCP has sent them,
-//! which a peer can put off for good. No deregistration stops that or waits for it. So a peer gets a
-//! copy, in pages that serve only such copies until their protection domain is freed.
+//! A copy stands in where the list does not fit a region once it is mapped, where it shares a cache
+//! line, and where the device's access can outlast the request.
 //!
 //! C header: [`include/linux/scatterlist.h`](srctree/include/linux/scatterlist.h)
 
 use super::{
     mapping::Whereabouts,
+    pd_state::PdState,
     sg_list::RawList,
-    Pages, //
+    SgTable, //
 };
 use crate::{
     compat::{
@@ -22,112 +22,226 @@ use crate::{
 };
 use core::mem;
 use kernel::{
-    alloc::flags::__GFP_NOWARN,
+    alloc::{
+        flags::__GFP_NOWARN,
+        Flags, //
+    },
     page::PAGE_SIZE,
     prelude::*,
-    sync::Arc, //
+    sync::Arc,
+    types::Opaque, //
 };
 
-/// The pages of one protection domain that stand in for nothing now.
+/// What a stand-in is for.
+#[derive(Clone, Copy)]
+pub(super) struct Duty {
+    /// It starts with the list's bytes. Otherwise it starts with zeros.
+    pub(super) copies_in: bool,
+    /// The list gets its bytes at the end.
+    pub(super) copies_out: bool,
+    /// A peer may read it for as long as the protection domain lasts. So it is not freed before
+    /// that, and serves only as a stand-in again.
+    pub(super) is_read_late: bool,
+    /// A peer may write it until a grace period after its end.
+    pub(super) is_written_late: bool,
+}
+
+/// Whole pages, with their list.
+#[repr(C)]
+struct Sheets {
+    rcu: Opaque<bindings::callback_head>,
+    /// Each starts with its page. An unused one follows where the device reads past a page, and after
+    /// the first of several that are read late, for [`Mr::cut_off`](super::mr::Mr::cut_off).
+    pages: KVec<KVec<u8>>,
+    table: SgTable,
+    /// Where they go when no peer writes them any more, unless they can be freed.
+    home: Option<Arc<PdState>>,
+}
+
+// SAFETY: Only RCU uses `rcu`, and the rest is `Send`.
+unsafe impl Send for Sheets {}
+
+impl Sheets {
+    fn new(count: usize, domain: &PdState, duty: &Duty, flags: Flags) -> Result<KBox<Self>> {
+        let mut pages = KVec::with_capacity(count, flags)?;
+        for index in 0..count {
+            let is_padded = domain.quirks.reads_unchecked || duty.is_read_late && index == 0;
+            let size = PAGE_SIZE << u32::from(is_padded && count > 1);
+            // `kmalloc` aligns a power of two to its size.
+            pages.push_within_capacity(KVec::from_elem(0, size, flags)?)?;
+        }
+        let this = Self {
+            rcu: Opaque::uninit(),
+            pages,
+            table: SgTable::new(count, flags)?,
+            home: None,
+        };
+        Ok(KBox::new(this, flags)?)
+    }
+
+    fn retire(mut this: KBox<Self>) {
+        if let Some(domain) = this.home.take() {
+            domain.spares.put(this);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `head` starts a `KBox<Sheets>` that was given up to this call.
+    #[inline(never)]
+    unsafe extern "C" fn after_grace_period(head: *mut bindings::callback_head) {
+        // SAFETY: The caller vouches for that.
+        Self::retire(unsafe { KBox::from_raw(head.cast()) });
+    }
+}
+
+/// Returns the first `len` bytes of `pages`, a page at a time.
+fn parts(pages: &mut [KVec<u8>], mut len: usize) -> impl Iterator<Item = &mut [u8]> {
+    pages.iter_mut().map_while(move |page| {
+        let part = len.min(PAGE_SIZE);
+        len -= part;
+        page.get_mut(..part).filter(|_| part > 0)
+    })
+}
+
+/// The sheets of one protection domain that peers may still read, and that stand in for nothing.
 #[pin_data]
 pub(super) struct Spares {
     #[pin]
-    pages: SpinLockIrq<KVec<Pages>>,
+    sheets: SpinLockIrq<KVec<KBox<Sheets>>>,
 }
 
 impl Spares {
-    pub(super) fn new() -> Result<Arc<Self>> {
-        let this = pin_init!(Self { pages <- new_spinlock_irq!(KVec::new(), "Pd::spares") });
-        Arc::pin_init(this, GFP_KERNEL)
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self { sheets <- new_spinlock_irq!(KVec::new(), "Pd::spares") })
     }
 
-    /// Sizes are powers of two, so that few kinds pile up.
-    fn take(&self, len: usize) -> Result<Pages> {
-        let len = len
-            .max(PAGE_SIZE)
-            .checked_next_power_of_two()
-            .ok_or(ENOMEM)?;
-        let mut spares = self.pages.lock();
-        let at = spares.iter().rposition(|pages| pages.len() == len);
-        let spare = at.and_then(|at| spares.remove(at).ok());
-        drop(spares);
-        spare.map_or_else(|| Pages::zeroed(len, GFP_ATOMIC | __GFP_NOWARN), Ok)
+    fn take(&self, count: usize) -> Option<KBox<Sheets>> {
+        let mut spares = self.sheets.lock();
+        let at = spares.iter().rposition(|it| it.pages.len() == count)?;
+        spares.remove(at).ok()
     }
 
-    fn put(&self, pages: Pages) {
-        let mut spares = self.pages.lock();
+    fn put(&self, sheets: KBox<Sheets>) {
+        let mut spares = self.sheets.lock();
         match spares.reserve(1, GFP_ATOMIC) {
-            Ok(()) => drop(spares.push_within_capacity(pages)),
-            Err(_) => mem::forget(pages),
+            Ok(()) => drop(spares.push_within_capacity(sheets)),
+            Err(_) => mem::forget(sheets),
         }
     }
 }
 
-/// A copy of a list. Dropping it, in any context, copies back what a peer may have written.
+/// A copy of a list. Dropping it, in any context, copies back what the device may have written.
 ///
 /// # Invariants
 ///
-/// `original` is valid while this value lives. No peer writes `pages` when it is dropped.
+/// `original` is valid while this value lives. `sheets` are there until it drops, and the device's
+/// access to them has ended by then, but for what `duty` says.
 pub(super) struct StandIn {
-    pages: Option<Pages>,
+    sheets: Option<KBox<Sheets>>,
     original: RawList,
-    is_writable: bool,
-    spares: Arc<Spares>,
+    duty: Duty,
 }
 
 // SAFETY: Any task may copy to the list, which is this value's alone.
 unsafe impl Send for StandIn {}
 
 impl StandIn {
-    /// Copies `original`, and returns a list of the copy that lasts as long as that. Any context.
+    /// Returns it, and a list of it that lasts as long. Any context that `flags` allow.
+    ///
+    /// For a device with DMA that list has whole pages, which no mapping moves within a page.
     ///
     /// # Safety
     ///
     /// The caller upholds the type invariants, and `original` is not empty.
     pub(super) unsafe fn new(
-        spares: &Arc<Spares>,
+        domain: &Arc<PdState>,
         original: RawList,
-        is_writable: bool,
+        duty: Duty,
+        flags: Flags,
     ) -> Result<(Self, RawList)> {
-        let len = original.len as usize;
+        let mut len = original.len as usize;
+        let (mut count, mut spare) = (len.div_ceil(PAGE_SIZE), None);
+        if duty.is_read_late {
+            // So that few sizes pile up.
+            count = count.next_power_of_two();
+            spare = domain.spares.take(count);
+        }
+        if let Some(spare) = spare.as_mut().filter(|_| !duty.copies_in) {
+            parts(&mut spare.pages, len).for_each(|part| part.fill(0));
+        }
+        let new = || Sheets::new(count, domain, &duty, flags | __GFP_NOWARN);
+        let mut sheets = spare.map_or_else(new, Ok)?;
+        sheets.home = duty.is_read_late.then(|| domain.clone());
         let mut this = Self {
-            pages: Some(spares.take(len)?),
+            sheets: Some(sheets),
             original,
-            is_writable,
-            spares: spares.clone(),
+            duty: Duty {
+                copies_out: false,
+                ..duty
+            },
         };
-        this.copy(true);
-        let pages = this.pages.as_mut().ok_or(EINVAL)?;
-        let owner = Whereabouts::of(pages);
-        let list = pages.list(0..len)?.detach(owner, u32::MAX)?;
+        if duty.copies_in {
+            this.copy(true);
+        }
+
+        if !domain.quirks.is_software {
+            len = len.next_multiple_of(PAGE_SIZE);
+        }
+        let owner = Whereabouts::of(&this);
+        let Sheets { pages, table, .. } = this.sheets.as_deref_mut().ok_or(EINVAL)?;
+        let list = table.list(parts(pages, len))?.detach(owner, u32::MAX)?;
+        this.duty = duty;
         Ok((this, list))
     }
 
+    pub(super) fn is_read_late(&self) -> bool {
+        self.duty.is_read_late
+    }
+
+    /// Leaves the list as it is, since the device never had the copy.
+    pub(super) fn cancel(&mut self) {
+        self.duty.copies_out = false;
+    }
+
     fn copy(&mut self, from_original: bool) {
-        let RawList {
-            first,
-            entries,
-            len,
-        } = self.original;
-        let chunks = self
-            .pages
-            .iter_mut()
-            .flat_map(|it| it.chunks_mut(0..len as usize));
-        for (skip, chunk) in (0..).step_by(PAGE_SIZE).zip(chunks.flatten()) {
-            let (bytes, count) = (chunk.as_mut_ptr().cast(), chunk.len());
-            // SAFETY: The list is valid by the type invariants, and the chunk has that many bytes.
-            unsafe { bindings::sg_copy_buffer(first, entries, bytes, count, skip, from_original) };
+        let Some(sheets) = &mut self.sheets else {
+            return;
+        };
+        let (mut entry, mut entries) = (self.original.first, self.original.entries);
+        let (len, mut skip) = (self.original.len as usize, 0);
+        for (done, page) in (0..len).step_by(PAGE_SIZE).zip(&mut sheets.pages) {
+            // `sg_copy_buffer` would walk the whole list for each page.
+            // SAFETY: By the type invariants the list is valid, and `entry` starts its last `entries`.
+            while let Some(rest) = usize::checked_sub(skip, unsafe { (*entry).length } as usize) {
+                // SAFETY: Bytes are left, so another entry follows.
+                entry = unsafe { bindings::sg_next(entry) };
+                (entries, skip) = (entries - 1, rest);
+            }
+            // No reference is made to bytes that a peer may be writing.
+            let (bytes, count) = (page.as_mut_ptr().cast(), (len - done).min(PAGE_SIZE));
+            let start = skip as bindings::off_t;
+            // SAFETY: Those entries are valid, and the page has that many bytes.
+            unsafe { bindings::sg_copy_buffer(entry, entries, bytes, count, start, from_original) };
+            skip += count;
         }
     }
 }
 
 impl Drop for StandIn {
     fn drop(&mut self) {
-        if self.is_writable {
+        if self.duty.copies_out {
             self.copy(false);
         }
-        if let Some(pages) = self.pages.take() {
-            self.spares.put(pages);
+        match self.sheets.take() {
+            Some(sheets) if self.duty.is_written_late => {
+                let head = KBox::into_raw(sheets).cast();
+                // SAFETY: The sheets start with their `rcu`, and are given up to the callback. The
+                // module ends with `rcu_barrier`.
+                unsafe { bindings::call_rcu(head, Some(Sheets::after_grace_period)) };
+            }
+            Some(sheets) => Sheets::retire(sheets),
+            None => {}
         }
     }
 }

@@ -181,7 +181,6 @@ impl QpInner {
                 self.closed_or_stuck.complete_all();
             }
         }
-        requests.release_contexts();
         if self.destroy().is_err() {
             return requests.leak();
         }
@@ -191,7 +190,8 @@ impl QpInner {
         }
     }
 
-    /// Destroys the `ib_qp` if there is one. The gate has closed, and rdma_cm is done with it.
+    /// Destroys the `ib_qp` if there is one, and the regions of its reads. The gate has closed, and
+    /// rdma_cm is done with it.
     fn destroy(self: &Arc<Self>) -> Result {
         let mut setup = self.setup.lock();
         // INVARIANT: The gate has closed, and `setup` is locked.
@@ -199,14 +199,17 @@ impl QpInner {
         let groups = mem::take(&mut setup.groups);
         // An iWARP driver may wait for the id's teardown, which takes this lock.
         drop(setup);
-        if raw.is_null() {
-            return Ok(());
+        let composer = mem::take(&mut *self.composer.lock());
+        let mut status = 0;
+        if !raw.is_null() {
+            // SAFETY: By the type invariants `raw` was a valid queue pair, which is now ours alone.
+            unsafe { groups.detach_all(raw) };
+            // SAFETY: It is still ours alone, and is not used again.
+            status = unsafe { bindings::ib_destroy_qp_user(raw, ptr::null_mut()) };
         }
-        // SAFETY: By the type invariants `raw` was a valid queue pair, which is now ours alone.
-        unsafe { groups.detach_all(raw) };
-        // SAFETY: It is still ours alone, and is not used again.
-        let result = unsafe { bindings::ib_destroy_qp_user(raw, ptr::null_mut()) };
-        to_result(result).inspect_err(|&error| self.leak(error))
+        // SAFETY: The queue pair is destroyed, or was never made.
+        let result = to_result(status).and_then(|()| unsafe { composer.destroy() });
+        result.inspect_err(|&error| self.leak(error))
     }
 
     /// Keeps for ever all that a device with a live `ib_qp` may use, this module's code included.

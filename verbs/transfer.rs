@@ -2,9 +2,10 @@
 
 //! RDMA reads and writes of scatter lists.
 //!
-//! C header: [`include/rdma/rw.h`](srctree/include/rdma/rw.h)
+//! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::{
+    composer::Composer,
     mapping::Whereabouts,
     post::{
         rdma,
@@ -16,7 +17,6 @@ use super::{
         Side,
         Target, //
     },
-    rw::Transfer,
     send_queue::{
         Kind,
         Proof, //
@@ -69,63 +69,52 @@ impl Open<'_> {
         (list.len <= remote.len).then_some(list).ok_or(EMSGSIZE)
     }
 
-    /// Posts `transfer` and `sequel` in one call. After a failure that leaves the device with a
-    /// part of them, or with stale keys, it calls `close`.
+    /// Posts the chain of `composer` and `sequel` in one call. The last request has up to `last_len`
+    /// bytes. If the device takes a part of them, it calls `close`.
     ///
     /// # Safety
     ///
-    /// `transfer` was just prepared for this queue pair, and `sequel` is valid for it. On success,
+    /// The chain was just composed for this queue pair, and `sequel` is valid for it. On success,
     /// `slot` keeps all that they name until the proof.
     unsafe fn post_transfer(
         &self,
         kind: Kind,
-        transfer: &mut Transfer,
+        composer: &mut Composer,
         sequel: Option<&mut Sequel<'_>>,
-        slot: u32,
+        (slot, last_len): (u32, u32),
         close: &dyn Fn(),
     ) -> Result<Proof> {
-        self.check_ready()?;
+        self.check_ready(Side::Send)?;
         let cqe = self.cqe(Side::Send, Target::Slot(slot))?;
-        let link = self.cqe(Side::Send, Target::Link)?;
         let send = sequel.map_or(ptr::null_mut(), |it| it.message.finish(it.sges, cqe, true));
-        // SAFETY: The caller has just prepared it.
-        let first = unsafe { transfer.chain(cqe, send) };
-
-        let (mut at, mut registers) = (first, false);
-        // SAFETY: The chain is the transfer's and the sequel's, which are borrowed mutably.
-        while let Some(wr) = unsafe { at.as_mut() }.filter(|wr| !wr.next.is_null()) {
-            report_to(wr, link, self.qp.shape.signals_all);
-            let (opcode, next) = (wr.opcode, wr.next);
-            if opcode == bindings::ib_wr_opcode_IB_WR_REG_MR {
-                registers = true;
-                // With `force_mr`, ib_core lets an iWARP peer write to the source of a write too,
-                // and leaves that region valid.
-                if kind != Kind::Read {
-                    let remote_write = bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE as c_int;
-                    // SAFETY: A request with this opcode starts an `ib_reg_wr`.
-                    unsafe { (*at.cast::<bindings::ib_reg_wr>()).access &= !remote_write };
-                }
-            }
-            at = next;
-        }
+        let first = composer.chain(self, cqe, send)?;
         // The target of an iWARP read is a region that the peer writes, until the read succeeds.
         let exposes = kind == Kind::Read && self.device.is_iwarp();
 
-        // SAFETY: Each request reports to one of our entries, and the caller vouches for the rest.
-        let Err(refusal) = (unsafe { self.post_chain(first) }) else {
-            return Ok(if exposes {
-                Proof::Success
-            } else {
-                Proof::Completion
-            });
+        let posted = match kind != Kind::Read && self.needs_trailer(last_len) {
+            // SAFETY: Each request reports to one of our entries, and the caller vouches for the rest.
+            false => unsafe { self.post_chain(first) },
+            // SAFETY: Likewise, and the chain is the composer's and the sequel's, which are borrowed.
+            true => unsafe { self.post_with_trailer(first) },
         };
-        if refusal.is_partial || registers {
-            close();
-        }
-        match (refusal.is_partial, exposes) {
-            (false, _) => Err(refusal.error),
-            (true, false) => Ok(Proof::Successor),
-            (true, true) => Ok(Proof::Destruction(Status::Flushed)),
+        match posted {
+            Ok(()) => {
+                composer.note_posted();
+                Ok(if exposes {
+                    Proof::Success
+                } else {
+                    Proof::Completion
+                })
+            }
+            Err(refusal) if refusal.is_partial => {
+                close();
+                Ok(if exposes {
+                    Proof::Destruction(Status::Flushed)
+                } else {
+                    Proof::Successor
+                })
+            }
+            Err(refusal) => Err(refusal.error),
         }
     }
 }
@@ -134,8 +123,10 @@ impl<H: Handler> Qp<H> {
     /// Fills a list of `buffer` from the start of `remote`, as `rdma_rw_ctx_init` and
     /// `rdma_rw_ctx_post` do. [`Handler::read_done`] gets the buffer back.
     ///
-    /// `list` picks the memory, as in `|job| job.pages.list(0..len)`, and so the length. ib_core
-    /// registers it where the transport needs that.
+    /// `list` picks the memory, as in `|job| job.pages.list(0..len)`, and so the length. It is
+    /// registered where the transport needs that. On siw the peer gets a copy to fill if the protection
+    /// domain has another queue pair, or if the completion queue is not polled from a workqueue.
+    /// After a failure the list has any bytes.
     ///
     /// Sleeps. Fails with:
     ///
@@ -192,7 +183,7 @@ impl<H: Handler> Qp<H> {
             _ => {}
         }
         let posted = queues.sends.post((Kind::Read, buffer), 1, |place| {
-            open.check_ready()?;
+            open.check_ready(Side::Send)?;
             let mut read = rdma(
                 bindings::ib_wr_opcode_IB_WR_RDMA_READ,
                 mappings.sges(),
@@ -206,6 +197,7 @@ impl<H: Handler> Qp<H> {
             // SAFETY: It starts an `ib_rdma_wr` for this RC queue pair, and the place gets its bytes.
             unsafe { open.post_chain((&raw const read).cast()) }?;
             mappings.keep(&mut place.aids.mappings);
+            let _ = place.read_keys.push_within_capacity(remote.key);
             Ok(Proof::Completion)
         });
         posted.or_else(|(error, (_, buffer))| PostError::of(error, buffer))
@@ -277,40 +269,48 @@ impl<H: Handler> Qp<H> {
             Err(error) => return PostError::of(error, buffer),
         };
 
-        let _preparing = sends.preparing.lock();
+        let mut composer = open.qp.composer.lock();
         let mut taken = None;
         let prepared = sends.take_transfer().and_then(|transfer| {
-            let way = match kind {
-                Kind::Read => DMA_FROM_DEVICE,
-                Kind::Write | Kind::Send => DMA_TO_DEVICE,
-            };
             let transfer = taken.insert(transfer);
-            // SAFETY: An idle transfer is clear, and stays in its box. It is released before the
-            // queue pair is destroyed, and `reclaim` clears it before the buffer is used again. The
-            // list is checked: not empty, and outside the buffer, which will move.
-            let count = unsafe { transfer.prepare(open.device, open.raw, list, &remote, way) }?;
-            // The completion queue has no room for more.
-            (count <= open.qp.shape.needs.each)
-                .then_some(())
-                .ok_or(EMSGSIZE)
+            // SAFETY: An idle transfer is clear, and `reclaim` clears it before the buffer is used
+            // again. The list is checked: not empty, and outside the buffer, which will move.
+            unsafe { composer.compose(&open, transfer, kind == Kind::Read, list, &remote) }
         });
+        let last_len = if message.is_some() {
+            mappings.len()
+        } else {
+            list.len
+        };
         let close = || self.inner.as_arc_borrow().close();
         let posted = match prepared {
             Err(error) => Err((error, (kind, buffer))),
             Ok(()) => sends.post((kind, buffer), 1, |place| {
-                let transfer = taken.as_deref_mut().ok_or(EINVAL)?;
                 let sges = mappings.sges();
                 let mut sequel = message.map(|message| Sequel { message, sges });
+                if let Some(sequel) = &mut sequel {
+                    open.fence(&mut sequel.message, &options, place.read_keys, true)?;
+                }
                 // SAFETY: Both were made for this queue pair above, and the place gets all they name.
                 let proof = unsafe {
-                    open.post_transfer(kind, transfer, sequel.as_mut(), place.slot, &close)
+                    open.post_transfer(
+                        kind,
+                        &mut composer,
+                        sequel.as_mut(),
+                        (place.slot, last_len),
+                        &close,
+                    )
                 }?;
                 place.aids.transfer = taken.take();
                 mappings.keep(&mut place.aids.mappings);
+                if kind == Kind::Read {
+                    let _ = place.read_keys.push_within_capacity(remote.key);
+                }
                 Ok(proof)
             }),
         };
-        if let Some(refused) = taken {
+        if let Some(mut refused) = taken {
+            refused.cancel();
             sends.reclaim(refused);
         }
         posted.or_else(|(error, (_, buffer))| PostError::of(error, buffer))

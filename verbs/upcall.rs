@@ -14,7 +14,6 @@ use super::{
     },
     Completion,
     QpEvent,
-    QpType,
     Status, //
 };
 use crate::sys::bindings;
@@ -66,7 +65,7 @@ pub(super) unsafe extern "C" fn done(_cq: *mut bindings::ib_cq, wc: *mut binding
         }
         (Side::Recv, Target::Slot(slot)) => {
             let mut completion = Completion::SUCCESS;
-            completion.read_receive(wc, qp.qp_type == QpType::Ud);
+            completion.read_receive(wc, &qp);
             qp.note(&completion);
             // SAFETY: As for a send, or else it is a flush, after which no request is carried out.
             unsafe { open.requests.received(&qp, None, slot, &mut completion) }

@@ -159,6 +159,7 @@ fn start<H: Handler>(init: &QpInit<'_>, handler: H) -> Result<Qp<H>> {
     let init = init.send_depth(4).recv_depth(4);
     let qp = Qp::new(QpType::Rc, &init, Arc::new(handler, GFP_KERNEL)?)?;
     qp.modify(&QpAttr::new(QpState::Init).port(1).pkey_index(0))?;
+    qp.modify(&QpAttr::new(QpState::Rts))?;
     Ok(qp)
 }
 

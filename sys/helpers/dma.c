@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/dma-map-ops.h>
 #include <linux/mm.h>
 #include <linux/scatterlist.h>
 #include <rdma/ib_verbs.h>
@@ -56,6 +57,13 @@ void rdma_rs_helper_ib_dma_unmap_sg(struct ib_device *device, struct scatterlist
 bool rdma_rs_helper_ib_uses_virt_dma(struct ib_device *device)
 {
 	return ib_uses_virt_dma(device);
+}
+
+unsigned int rdma_rs_helper_ib_dma_cache_line(struct ib_device *device)
+{
+	if (ib_uses_virt_dma(device) || dev_is_dma_coherent(device->dma_device))
+		return 1;
+	return dma_get_cache_alignment();
 }
 
 struct page *rdma_rs_helper_linear_to_page(const void *addr)

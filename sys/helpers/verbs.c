@@ -68,9 +68,19 @@ struct ib_srq *rdma_rs_helper_ib_create_srq(struct ib_pd *pd, struct ib_srq_init
 	return ib_create_srq(pd, attr);
 }
 
-void rdma_rs_helper_ib_next_fast_reg_key(struct ib_mr *mr)
+void rdma_rs_helper_ib_update_fast_reg_key(struct ib_mr *mr, u8 byte)
 {
-	ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
+	ib_update_fast_reg_key(mr, byte);
+}
+
+/* Returns 0 if the port has no netdev. */
+unsigned int rdma_rs_helper_ib_port_netdev_mtu(struct ib_device *device, u32 port)
+{
+	struct net_device *netdev;
+
+	guard(rcu)();
+	netdev = rcu_dereference(device->port_data[port].netdev);
+	return netdev ? READ_ONCE(netdev->mtu) : 0;
 }
 
 unsigned int rdma_rs_helper_num_online_cpus(void)

@@ -77,6 +77,16 @@ void rdma_rs_helper_noio_end(unsigned int flags)
 	memalloc_noio_restore(flags);
 }
 
+unsigned int rdma_rs_helper_noreclaim_begin(void)
+{
+	return memalloc_noreclaim_save();
+}
+
+void rdma_rs_helper_noreclaim_end(unsigned int flags)
+{
+	memalloc_noreclaim_restore(flags);
+}
+
 bool rdma_rs_helper_is_sched_normal(const struct task_struct *task)
 {
 	return task->policy == SCHED_NORMAL;

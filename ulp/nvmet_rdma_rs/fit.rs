@@ -129,8 +129,7 @@ impl Fit {
                 true => self.transfers,
                 false => 1,
             };
-            // ib_core may register a read, and behind an IOMMU does so with one region.
-            if room(&self) >= enough && !(1..self.pages()).contains(&limits.max_mr_pages) {
+            if room(&self) >= enough {
                 break;
             }
             self.mdts -= 1;
