@@ -398,9 +398,8 @@ datagrams() {
 	sees "client rejected 2 consumer 136 ab"
 	client connect - fe80::b,ffff,7001 accept:0 ud
 	sees "client rejected 1 other 136 "
-	server listen ::,ffff,7002 ud
-	client connect - fe80::b,ffff,7002 accept:0 ud
-	sees "client rejected 2 consumer 136 "
+	# rdma_cm would reject each of its requests.
+	expect_ctl EINVAL "${MODULE[$SERVER]}" listen ::,ffff,7002 ud
 }
 
 samples() {

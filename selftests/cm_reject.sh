@@ -38,6 +38,15 @@ rxe_client_sees() {
 	expect_eq "$(cm_peer connect "$RXE" "$1" reject:{0,6,148,149}:28 reject:2:{35,200} drop)" "$want"
 }
 
+# The client's IB CM could not match it, and would wait for over a minute.
+timeout_is_no_reason() {
+	local want=
+
+	rust_listens
+	event want REJECTED 28 retry 148
+	expect_eq "$(cm_peer connect "$RXE" "$RUST" reject:2:4)" "$want"
+}
+
 siw_client_sees() {
 	local want=
 
@@ -254,4 +263,5 @@ tcm "siw: a close on a disconnect's flush does not hide the disconnect" \
 	closed_on_flush "$SIW:$RUST" accept:0:close disconnected
 tcm "many rejects on rxe leave no id behind" many_rejects "$RXE"
 tcm "many rejects on siw leave no id behind" many_rejects "$SIW"
+tcm "a reject with the reason of a timeout is refused" timeout_is_no_reason
 run_tests

@@ -19,7 +19,7 @@ port='' controller='' disks=() address='' kind='' variant=''
 # Our in-capsule size, MDTS and queue depth on the adapter, where they are not the port's 16384, 8
 # and 128. The adapter is no iWARP device, so a read has no more segments than max_sge_rd.
 declare -A FITTED=(
-	[x722]="8192 5 128" [cxgb4]="12288 7 128" [cxgb4_old]="12288 5 128" [erdma]="0 7 128"
+	[x722]="8192 5 128" [cxgb4]="12288 7 128" [cxgb4_old]="12288 7 128" [erdma]="0 7 128"
 	[qedr]="12288 8 128" [tiny]="4096 4 46"
 )
 

@@ -13,16 +13,12 @@ M=rdma_rs_rma
 ! slow_kernel || : "${STEPS:=60}"
 : "${SEED:=1}" "${STEPS:=150}"
 
-# despite HABIT CASE
-despite() {
-	habit "${DEVICE[dma]}" "$1"
-	run_case dma "$2"
-	expect_shown "${DEVICE[dma]}" "$1"
-}
-
-# Only with latency does siw's answer wait for TCP's window.
+# Only with latency and a small buffer does siw's answer wait for TCP.
 slow_reader() {
-	slow_kernel || [ "$1" != siw ] || add_latency
+	if [ "$1" = siw ] && ! slow_kernel; then
+		add_latency
+		set_knob /proc/sys/net/ipv4/tcp_wmem "4096 16384 16384"
+	fi
 	run_case "$1" slow_reader
 }
 

@@ -42,6 +42,35 @@ named_and_forgotten() {
 	modprobe "$M"
 }
 
+# Each pair is the MTU of the links, and that of the ports.
+longest_datagram() {
+	local pair
+
+	for pair in 2127:1024 2128:2048 9000:4096 1500:1024; do
+		ip link set "$near" mtu "${pair%:*}"
+		ip -n "$ns" link set "$far" mtu "${pair%:*}"
+		passes datagram-longest "${on[rxe]}" "$far_rxe,1,192.0.2.2" "${pair#*:}"
+	done
+}
+
+# The link is so slow that rxe waits in the middle of sending a message again. Each has 60 packets,
+# and none may have other bytes than the message's.
+resent() {
+	local counts
+
+	defer tc qdisc delete dev "$near" root
+	defer tc qdisc delete dev "$near" clsact
+	tc -batch - <<-EOF
+		qdisc add dev $near root tbf rate 2mbit burst 2kb limit 1mb
+		qdisc add dev $near clsact
+		filter add dev $near egress prio 1 u32 match u32 0x11111111 0xffffffff at 100 action pass
+		filter add dev $near egress prio 2 u32 match u16 0x0100 0xff00 at 2 action pass
+	EOF
+	passes resend "${on[rxe]}" "$far_rxe,1,192.0.2.2" 3
+	mapfile -t counts < <(tc -s filter show dev "$near" egress | awk '$1 == "Sent" { print $4 }')
+	((counts[0] > 180 && counts[1] == 0)) || fail "${counts[0]} packets had the message, and ${counts[1]} did not"
+}
+
 # limits DEVICE SOURCE WANT: WANT is what user space cannot tell, and the capabilities.
 limits() {
 	local line rest=() reference
@@ -130,6 +159,10 @@ t "completions, refusals and statuses can be printed" words "${on[rxe]}"
 t "rxe: a closed queue pair's handle does not delay its device's removal" kept rxe closed
 t "siw: an open queue pair delays its device's removal until it closes" kept siw open
 t "rxe: queue pairs connect by hand, and unsent buffers are flushed" passes standalone "${on[rxe]}"
+# The sanitizer kernel's rxe is patched, and the adapter hides the fault from the crate.
+if ! slow_kernel && [ ! -e /sys/module/rdma_rs_quirks ]; then
+	t "rxe: a buffer does not come back while it is being sent again" resent
+fi
 t "rxe: only the connection manager sets the address of its queue pair" passes managed "${on[rxe]}"
 t "rxe: an IPv4 datagram is answered with the sender's MAC and class" \
 	expect_ctl "$MAC hops=41 class=104 to=::ffff:192.0.2.1" $M datagram "${on[rxe]}" "$far_rxe,1,192.0.2.2"
@@ -138,6 +171,7 @@ t "rxe: so is an IPv6 datagram" \
 t "rxe: and a datagram on a VLAN" \
 	expect_ctl "$MAC hops=64 class=104 to=::ffff:203.0.113.1" $M datagram "$rxe,1,203.0.113.1" "$far_rxe,1,203.0.113.2"
 t "rxe: a datagram needs an address handle of its own domain" passes datagram-errors "${on[rxe]}"
+t "rxe: a datagram above the MTU is refused, and one of the MTU arrives" longest_datagram
 t "rxe: closing a queue pair leaves its multicast groups" passes multicast "${on[rxe]}"
 t "no object is left" wait_until nothing_left
 run_tests

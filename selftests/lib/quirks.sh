@@ -19,10 +19,11 @@ hardware() {
 	ctl rdma_rs_hardware "$@" >/dev/null || fail "$*: $REPLY"
 }
 
-# add_adapter VARIABLE LINK: as add_rxe. Load rdma_rs_quirks with no prefix or with "quirky".
+# add_adapter VARIABLE LINK [moving|merging]: as add_rxe, with that kind of DMA. Load
+# rdma_rs_quirks with no prefix or with "quirky".
 add_adapter() {
 	[ -e /sys/module/rdma_rxe ] || modprobe rdma_rxe
-	unique "$1" quirky
+	unique "$1" "quirky${3:-}"
 	defer del_rdma "${!1}"
 	rdma link add "${!1}" type rxe netdev "$2"
 }

@@ -2,25 +2,31 @@
 # shellcheck shell=bash
 #
 # What the tests of remote memory access share: an rxe device, a siw device and
-# an adapter that does real DMA, each with an IPv4 and an IPv6 address.
+# adapters that do real DMA, each with an IPv4 and an IPv6 address.
 
 # shellcheck source=selftests/lib/quirks.sh
 . "$SELFTESTS/lib/quirks.sh"
 
 # shellcheck disable=SC2034 # The test scripts use these.
-declare -A IP=([rxe]=192.0.2.1 [siw]=198.51.100.1 [dma]=203.0.113.1) \
-	IP6=([rxe]=2001:db8:1::1 [siw]=2001:db8:2::1 [dma]=2001:db8:3::1)
+declare -A IP=([rxe]=192.0.2.1 [siw]=198.51.100.1 [dma]=203.0.113.1 \
+	       [moving]=198.19.1.1 [merging]=198.19.2.1) \
+	IP6=([rxe]=2001:db8:1::1 [siw]=2001:db8:2::1 [dma]=2001:db8:3::1
+	     [moving]=2001:db8:4::1 [merging]=2001:db8:5::1)
 declare -A LINK DEVICE
 
 has_gid() {
 	[[ $(<"$DEBUGFS/rdma_cm_rs/gids") == *"$1"* ]]
 }
 
-# add_kind rxe|siw|dma LINK: adds that device to a link that has its addresses. Sets LINK and DEVICE.
+# add_kind rxe|siw|dma|moving|merging LINK: adds that device to a link that has its addresses.
+# Sets LINK and DEVICE.
 add_kind() {
 	local device
 
-	if [ "$1" = dma ]; then add_adapter device "$2"; else add_rdma "$1" device "$2"; fi
+	case $1 in
+	rxe | siw) add_rdma "$1" device "$2" ;;
+	*) add_adapter device "$2" "${1#dma}" ;;
+	esac
 	# shellcheck disable=SC2034 # The test scripts use them.
 	LINK[$1]=$2 DEVICE[$1]=$device
 	if [ "$1" = siw ]; then
@@ -42,23 +48,6 @@ add_kinds() {
 	done
 }
 
-# force_mr: until the script ends, ib_core registers memory for each RDMA read and
-# write. It comes before any RDMA module is in use, since only loading sets that.
-force_mr() {
-	defer unload_with_holders ib_core
-	unload_with_holders ib_core
-	modprobe ib_core force_mr=1
-}
-
-unload_with_holders() {
-	local holder
-
-	for holder in "/sys/module/$1/holders"/*; do
-		[ ! -e "$holder" ] || unload_with_holders "${holder##*/}"
-	done
-	unload "$1"
-}
-
 # holds_nothing MODULE: whether it has no verbs object.
 holds_nothing() {
 	local all
@@ -72,7 +61,7 @@ rma() {
 	ctl rdma_rs_rma "$@" >/dev/null || fail "$*: $REPLY"$'\n'"$(dmesg -t | tail -n 4)"
 }
 
-# can_pass KIND CASE: the siw of Linux 7.2 lets a peer read any region.
+# can_pass KIND CASE: the siw of Linux 7.2 lets a peer read any region, which write_only covers.
 can_pass() {
 	[[ $1 != siw || $2 != wrong_access ]] || ! is_linux 7.2
 }
@@ -85,4 +74,11 @@ run_case() {
 	rma run "$1" "${IP[$1]}" "$2"
 	no_complaints
 	wait_until bounce_slots_are "$slots"
+}
+
+# despite HABIT CASE
+despite() {
+	habit "${DEVICE[dma]}" "$1"
+	run_case dma "$2"
+	expect_shown "${DEVICE[dma]}" "$1"
 }

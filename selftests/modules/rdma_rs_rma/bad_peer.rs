@@ -192,7 +192,11 @@ pub(crate) fn reads_slowly(rig: &Rig) -> Result {
         let exposure = b.expose(rig.job(0, LEN)?.filled(1, 0..LEN)?, Access::Read, 0..LEN)?;
         a.read(rig.job(0, LEN)?, exposure.remote())?;
         fsleep(Delta::from_millis(delay));
-        let _reused = b.take_back(exposure)?.filled(2, 0..LEN)?;
+        // It is exposed again, which on siw uses the same copy, unless the read has ended the
+        // connection. The peer is not told.
+        let reused = b.take_back(exposure)?.filled(2, 0..LEN)?.lent();
+        let next = b.domain.pool.expose(&b.qp, reused, Access::Read, Job::all);
+        let _next = next.map_err(|it| it.buffer.back());
         let (job, _) = a.log.next(By::Read)?;
         let mut bytes = job.data.chunks(0..LEN)?.flatten().enumerate();
         check!(bytes.all(|(at, &byte)| byte == 0 || byte == pattern(1, at)));

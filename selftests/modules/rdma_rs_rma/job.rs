@@ -157,11 +157,16 @@ pub(crate) enum By {
     Srq,
 }
 
+pub(crate) const PAUSING: u32 = u32::MAX;
+
 /// Jobs that have come back, oldest first.
 #[pin_data]
 pub(crate) struct Log {
     #[pin]
     entries: SpinLockIrq<KVec<(By, Job, Option<Completion>)>>,
+    /// A send of the job [`PAUSING`] waits for this as it comes back.
+    #[pin]
+    pub(crate) pause: Mutex<()>,
     pub(crate) rooms: Atomic<u32>,
     pub(crate) limits: Atomic<u32>,
 }
@@ -171,6 +176,7 @@ impl Log {
         let entries = KVec::with_capacity(96, GFP_KERNEL)?;
         let log = pin_init!(Self {
             entries <- new_spinlock_irq!(entries),
+            pause <- new_mutex!(()),
             rooms: Atomic::new(0),
             limits: Atomic::new(0),
         });
@@ -251,6 +257,9 @@ impl Handler for Logger {
     type RecvBuffer = Job;
 
     fn sent(&self, _qp: &Qp<Self>, job: Job, completion: &Completion) {
+        if job.id == PAUSING {
+            drop(self.log.pause.lock());
+        }
         self.log.add(By::Sent, job, Some(completion));
     }
 

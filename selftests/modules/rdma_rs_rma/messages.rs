@@ -164,3 +164,54 @@ pub(crate) fn refused(rig: &Rig) -> Result {
     check!(a.qp.send_room()?.requests == USUAL.depth);
     Ok(())
 }
+
+/// Each request without bytes follows one that had some, and must name none of those.
+pub(crate) fn empty(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let sink = b.expose(rig.job(0, 8)?, Access::Write, 0..8)?;
+    let remote = sink.remote();
+    for len in [8, 0, 8, 0] {
+        b.recv(rig.job(len, 0)?)?;
+        b.recv(rig.job(len, 0)?)?;
+        a.send(rig.job(len, 0)?, |it| it.write_to(remote))?;
+        a.send(rig.job(8 + len, 0)?, |it| match len {
+            0 => it.after_write(remote),
+            _ => it.range(0..8),
+        })?;
+        a.qp.post_write_and_send(rig.job(len, 8)?.lent(), remote, |it, message| {
+            message.push(&it.head)?;
+            it.data.list(0..8)
+        })?;
+        for _ in 0..2 {
+            check!(b.log.next(By::Received)?.1.byte_len() == len);
+        }
+    }
+    Ok(())
+}
+
+/// The device is an iWARP adapter, to which siw's faults do not apply.
+pub(crate) fn not_siw(rig: &Rig) -> Result {
+    let (a, _b) = rig.pair()?;
+    // The script sees whether the refusal is the driver's.
+    check!(refusal(a.send(rig.job(1, 0)?, |it| it.immediate(1))) == Some(EINVAL));
+    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(2))?;
+    let init = QpInit::new(&a.domain.pd, &cq);
+    let idle = Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &a.log)?)?;
+    idle.modify(&QpAttr::new(QpState::Sqd))
+}
+
+/// Three of five end with a request of more than one packet, whose MTU is 1,024.
+pub(crate) fn long(rig: &Rig) -> Result {
+    let (a, b) = rig.pair()?;
+    let sink = b.expose(rig.job(0, 2000)?, Access::Write, 0..2000)?;
+    for _ in 0..4 {
+        b.recv(rig.job(2000, 0)?)?;
+    }
+    a.send(rig.job(1024, 0)?, |it| it)?;
+    a.send(rig.job(1025, 0)?, |it| it)?;
+    a.send(rig.job(1025, 0)?, Request::unsignalled)?;
+    a.write(rig.job(0, 2000)?, sink.remote())?;
+    a.qp.post_write_and_send(rig.job(0, 2000)?.lent(), sink.remote(), |it, _| it.all())?;
+    a.log.good(By::Write)?;
+    (0..4).try_for_each(|_| a.log.good(By::Sent).map(drop))
+}

@@ -2,8 +2,8 @@
 
 //! Tests of remote memory access, in safe Rust, with both ends of each connection in this module.
 //!
-//! `IP` is a local address, which picks the device. `KIND` says what that is: `rxe`, `siw`, or `dma`
-//! for the adapter.
+//! `IP` is a local address, which picks the device. `KIND` says what that is: `rxe`, `siw`, or for
+//! an adapter `dma`, `moving` or `merging`.
 //!
 //! | Command | Effect |
 //! |---|---|
@@ -59,6 +59,7 @@ macro_rules! check {
     };
 }
 
+mod backlog;
 mod bad_peer;
 mod busy;
 #[path = "../common/control.rs"]
@@ -67,6 +68,8 @@ mod direct;
 mod events;
 mod exposures;
 mod job;
+mod keys;
+mod lists;
 mod messages;
 mod race;
 mod rig;
@@ -113,6 +116,24 @@ fn run(rig: &Rig, case: &str) -> Result {
         "unsignalled" => messages::unsignalled,
         "bad_messages" => messages::refused,
         "write_to" => messages::write_to,
+        "empty" => messages::empty,
+        "long" => messages::long,
+        "not_siw" => messages::not_siw,
+        "filled" => lists::filled,
+        "exposed" => lists::exposed,
+        "long_read" => lists::long_read,
+        "too_early" => lists::too_early,
+        "wrapped" => keys::wrapped,
+        "replaced" => keys::replaced,
+        "atomic" => keys::atomic,
+        "fenced" => keys::fenced,
+        "write_only" => keys::write_only,
+        "read_alone" => keys::read_alone,
+        "read_in_company" => keys::read_in_company,
+        "read_in_softirq" => keys::read_in_softirq,
+        "company_comes" => keys::company_comes,
+        "no_pool" => keys::no_pool,
+        "oldest_first" => backlog::oldest_first,
         "sizes" => transfers::sizes,
         "tables" => transfers::tables,
         "room" => transfers::room,

@@ -36,7 +36,7 @@ impl FromStr for Kind {
         match name {
             "rxe" => Ok(Self::Rxe),
             "siw" => Ok(Self::Siw),
-            "dma" => Ok(Self::Dma),
+            "dma" | "moving" | "merging" => Ok(Self::Dma),
             _ => Err(EINVAL),
         }
     }
@@ -191,17 +191,21 @@ impl Rig {
         Ok(Domain { pd, pool, log })
     }
 
+    /// Returns an id that is ready to connect to the listener.
+    pub(crate) fn route(&self) -> Result<RouteResolved> {
+        let server = self.listener.local_addr().ok_or(ENODEV)?;
+        let resolved = Endpoint::new::<Rma>(QpType::Rc)?.resolve_addr(None, server, PATIENCE)?;
+        resolved.resolve_route(PATIENCE)
+    }
+
     /// Connects two new queue pairs.
     pub(crate) fn link<A: Handler, B: Handler>(
         &self,
         active: (&QpInit<'_>, Arc<A>, &ConnParams<'_>),
         passive: (&QpInit<'_>, Arc<B>, &ConnParams<'_>),
     ) -> Result<(Linked<A>, Linked<B>)> {
-        let server = self.listener.local_addr().ok_or(ENODEV)?;
         let established = Arc::new(Atomic::new(0), GFP_KERNEL)?;
-        let mut route = Endpoint::new::<Rma>(QpType::Rc)?
-            .resolve_addr(None, server, PATIENCE)?
-            .resolve_route(PATIENCE)?;
+        let mut route = self.route()?;
         let a = route.create_qp(active.0, active.1)?;
         let a = (route.connect(active.2, Counter(established.clone()))?, a);
         let mut request = soon(|| self.requests.lock().take())?;

@@ -292,6 +292,8 @@ pub(crate) fn path(a: &Source, peer: Gid, reply: &mut control::Reply) -> Result 
             unsafe { c_half::vt_same_as_core_path(id, attr.as_raw(), a.probe.as_raw()) }
         };
         to_result(route.with_raw(compare)?)?;
+        let inside = route.with_raw(|_| [route.with_raw(drop), route.wait_closed()])?;
+        check!(inside == [Err(rdma_cm_rs::compat::EDEADLK); 2]);
     }
     let wrong = gid_cache::get(a.device(), 1, 0, &rcu::read_lock())?.pin()?;
     check_err!(AhAttr::from_path(a.device(), 1, &path, Some(wrong)), EINVAL);

@@ -14,7 +14,7 @@ use rdma_cm_rs::{
 
 const QKEY: u32 = 0x1234;
 
-fn ready(source: &Source) -> Result<(Rig, Qp<Recorder>)> {
+fn ready(source: &Source, room: usize) -> Result<(Rig, Qp<Recorder>)> {
     let rig = Rig::new(source, PollContext::Workqueue)?;
     let qp = Qp::new(QpType::Ud, &rig.init(), rig.recorder.clone())?;
     check!(qp.state()? == QpState::Reset && qp.qp_type() == QpType::Ud);
@@ -22,7 +22,7 @@ fn ready(source: &Source) -> Result<(Rig, Qp<Recorder>)> {
     qp.modify(&QpAttr::new(QpState::Rtr))?;
     qp.modify(&QpAttr::new(QpState::Rts).sq_psn(0))?;
     check!(qp.state()? == QpState::Rts);
-    qp.post_recv(Buffer::new(0, NETWORK_HEADER_LEN + 100)?)?;
+    qp.post_recv(Buffer::new(0, NETWORK_HEADER_LEN + room)?)?;
     Ok((rig, qp))
 }
 
@@ -48,7 +48,7 @@ fn receive(rig: &Rig, from: u32, id: u32) -> Result<(Buffer, Completion)> {
 
 /// Sends from `a` to `b` and answers by the completion, whose attributes it prints.
 pub(crate) fn round_trip(a: &Source, b: &Source, reply: &mut Reply) -> Result {
-    let ((rig_a, qp_a), (rig_b, qp_b)) = (ready(a)?, ready(b)?);
+    let ((rig_a, qp_a), (rig_b, qp_b)) = (ready(a, 100)?, ready(b, 100)?);
     let mut attr = AhAttr::resolve(a.pin()?, b.gid())?;
     let mut route = attr.global_route().ok_or(EBADMSG)?;
     route.traffic_class = 0x68;
@@ -70,7 +70,7 @@ pub(crate) fn round_trip(a: &Source, b: &Source, reply: &mut Reply) -> Result {
 }
 
 pub(crate) fn errors(a: &Source) -> Result {
-    let (rig, qp) = ready(a)?;
+    let (rig, qp) = ready(a, 100)?;
     let other = Rig::new(a, PollContext::Workqueue)?;
     let own = Ah::new(&rig.pd, &address::roce(a)?)?;
     let foreign = Ah::new(&other.pd, &address::roce(a)?)?;
@@ -84,7 +84,7 @@ pub(crate) fn errors(a: &Source) -> Result {
 }
 
 pub(crate) fn multicast(a: &Source) -> Result {
-    let (rig, qp) = ready(a)?;
+    let (rig, qp) = ready(a, 100)?;
     let (first, second) = (parse_gid("ff0e::db8:1")?, parse_gid("ff0e::db8:2")?);
     check_err!(qp.attach_multicast(&a.gid(), 0), EINVAL);
     check_err!(qp.detach_multicast(&first), ENOENT);
@@ -96,5 +96,18 @@ pub(crate) fn multicast(a: &Source) -> Result {
     // A queue pair that is still attached cannot be destroyed, and would keep its entries.
     qp.wait_closed()?;
     check_err!(rig.rc_qp()?.attach_multicast(&first, 0), EINVAL);
+    Ok(())
+}
+
+/// A datagram of `mtu` bytes arrives, and a longer one is refused.
+pub(crate) fn longest(a: &Source, b: &Source, mtu: usize) -> Result {
+    let (rig_a, qp_a) = ready(a, 0)?;
+    let (rig_b, qp_b) = ready(b, mtu)?;
+    let ah = Ah::new(&rig_a.pd, &AhAttr::resolve(a.pin()?, b.gid())?)?;
+    let request =
+        |len| Buffer::new(0, len).map(|it| SendRequest::new(it).to(&ah, qp_b.num(), QKEY));
+    check_err!(qp_a.post_send(request(mtu + 1)?), EMSGSIZE);
+    qp_a.post_send(request(mtu)?)?;
+    check!(rig_b.next_recv()?.1.byte_len() == NETWORK_HEADER_LEN + mtu);
     Ok(())
 }

@@ -13,7 +13,10 @@ use kernel::{
         Relaxed, //
     }, //
 };
-use rdma_cm_rs::compat::ESHUTDOWN;
+use rdma_cm_rs::compat::{
+    EDEADLK,
+    ESHUTDOWN, //
+};
 
 /// The close waits for the closure, and then flushes what C posted last.
 pub(crate) fn close_meanwhile(a: &Source) -> Result {
@@ -26,7 +29,7 @@ pub(crate) fn close_meanwhile(a: &Source) -> Result {
         check!(Arc::ptr_eq(&qp.handler()?, &rig.recorder));
         qp.post_recv(Buffer::new(0, 8)?)?;
         qp.with_raw(|raw| {
-            qp.close();
+            check_err!(qp.wait_closed(), EDEADLK);
             fsleep(Delta::from_millis(100));
             check!(rig.recorder.returned.load(Relaxed) == 0);
             // SAFETY: `with_raw` keeps the queue pair, and the counter is static.

@@ -77,6 +77,7 @@ mod describe;
 mod objects;
 mod raw;
 mod recorder;
+mod resend;
 
 module! {
     type: VerbsTest,
@@ -232,6 +233,8 @@ impl control::Handler for Tests {
             "keep" => objects::keep(a, args.word()?, &mut self.0.kept.lock()),
             "datagram" => datagram::round_trip(a, &self.source(args)?, reply),
             "datagram-errors" => datagram::errors(a),
+            "datagram-longest" => datagram::longest(a, &self.source(args)?, args.parse()?),
+            "resend" => resend::late_acknowledgements(a, &self.source(args)?, args.parse()?),
             "multicast" => datagram::multicast(a),
             "standalone" => connected::standalone(a),
             "managed" => connected::managed(a),
