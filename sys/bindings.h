@@ -4,7 +4,6 @@
  */
 
 #include <linux/if_addr.h>
-#include <linux/version.h>
 #include <rdma/ib.h>
 #include <rdma/ib_addr.h>
 #include <rdma/ib_cache.h>
@@ -21,7 +20,6 @@
 void rdma_restrack_set_name(struct rdma_restrack_entry *res, const char *caller);
 
 /* Macros that bindgen cannot evaluate. The prefix is dropped in Rust. */
-const u32 RDMA_RS_CONST_KERNEL_VERSION = LINUX_VERSION_CODE;
 const unsigned int RDMA_RS_CONST_IFF_UP = IFF_UP;
 const u32 RDMA_RS_CONST_IFA_F_TENTATIVE = IFA_F_TENTATIVE;
 const u32 RDMA_RS_CONST_IFA_F_DADFAILED = IFA_F_DADFAILED;

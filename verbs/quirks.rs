@@ -27,8 +27,8 @@ use kernel::page::{
     PAGE_SIZE, //
 };
 
-/// Whether siw may lack the mends that that of Linux 7.3.8 has.
-const SIW_IS_OLD: bool = bindings::KERNEL_VERSION < 0x07_03_08;
+/// Whether siw may lack the mends that it has in Linux 7.3.8.
+const SIW_IS_OLD: bool = !cfg!(rdma_cm_rs_since_7_3_8);
 
 /// What sets one device apart. It never changes, so each protection domain works it out once.
 #[derive(Clone, Copy)]

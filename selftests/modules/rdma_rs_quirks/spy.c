@@ -7,7 +7,8 @@
 #include "quirks.h"
 
 static struct ib_device *target;
-static struct ib_device_ops original;
+static typeof(target->ops.post_send) post_send;
+static typeof(target->ops.map_mr_sg) map_mr_sg;
 static atomic_t kernel_addresses, immediates, originals, trailers;
 
 static int spy_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
@@ -26,7 +27,7 @@ static int spy_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
 		*bad_wr = wr;
 		return -EINVAL;
 	}
-	return original.post_send(qp, wr, bad_wr);
+	return post_send(qp, wr, bad_wr);
 }
 
 /* The tests' own lists are of single pages, and the crate's copies come from kmalloc. */
@@ -37,22 +38,23 @@ static int spy_map_mr_sg(struct ib_mr *mr, struct scatterlist *sg, int segments,
 
 	if (!PageSlab(page) && !PageLargeKmalloc(page))
 		atomic_inc(&originals);
-	return original.map_mr_sg(mr, sg, segments, offset);
+	return map_mr_sg(mr, sg, segments, offset);
 }
 
 /* With no device, it stops. No consumer is using either device. */
 void spy_on(struct ib_device *ibdev)
 {
 	if (target) {
-		target->ops.post_send = original.post_send;
-		target->ops.map_mr_sg = original.map_mr_sg;
+		target->ops.post_send = post_send;
+		target->ops.map_mr_sg = map_mr_sg;
 		put_device(&target->dev);
 	}
 	target = ibdev;
 	if (!target)
 		return;
 	get_device(&target->dev);
-	original = target->ops;
+	post_send = target->ops.post_send;
+	map_mr_sg = target->ops.map_mr_sg;
 	target->ops.post_send = spy_post_send;
 	target->ops.map_mr_sg = spy_map_mr_sg;
 }
