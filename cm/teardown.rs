@@ -190,6 +190,10 @@ impl Borrower for IdInner {
         callback::in_work(&self.dispatch)
     }
 
+    fn in_raw(&self) -> bool {
+        self.is_lent()
+    }
+
     fn qp_ended(self: Arc<Self>) {
         self.step(Input::QpEnded);
     }

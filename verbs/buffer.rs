@@ -177,6 +177,8 @@ impl<B: SendBuffer> SendRequest<B> {
     ///
     /// If this queue pair is still reading through that key, the message waits for its reads. Where
     /// it cannot, on siw and after a write on cxgb4, the post fails with `ENOBUFS` until they are over.
+    /// [`Handler::send_room`](super::Handler::send_room) tells when to try again, and `wait_for_room`
+    /// does not.
     ///
     /// The post fails with `EINVAL` for a datagram and with [`Self::immediate`] or
     /// [`Self::write_to`], and with `EOPNOTSUPP` without [`Capability::MemoryManagement`].

@@ -210,8 +210,8 @@ impl<H: Handler> Qp<H> {
     /// Closes the queue pair, and waits until its buffers are back and its handler is dropped.
     ///
     /// Sleeps. Fails with `EDEADLK` when called from a handler on one of the queue pair's
-    /// completion queues, which it would wait for, and from the handler of its id if an iWARP
-    /// device keeps its buffers.
+    /// completion queues, which it would wait for, from its own or its id's `with_raw`, and from the
+    /// handler of its id if an iWARP device keeps its buffers.
     pub fn wait_closed(&self) -> Result {
         might_sleep();
         self.inner.close_and_wait()

@@ -137,6 +137,9 @@ impl QpAttr {
     }
 
     /// Sets whether the peer may read and write exposed memory, `qp_access_flags`.
+    ///
+    /// A peer on rxe whose queue pair rdma_cm has made ends each long request with a write of no
+    /// bytes. Without the right to write, that fails the connection.
     pub fn remote_access(mut self, read: bool, write: bool) -> Self {
         let flag = |on: bool, flag: u32| if on { flag as c_int } else { 0 };
         self.raw.qp_access_flags = flag(read, bindings::ib_access_flags_IB_ACCESS_REMOTE_READ)

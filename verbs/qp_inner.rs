@@ -136,6 +136,9 @@ pub(crate) trait Borrower: Send + Sync {
     /// Returns whether the current task runs the id's handler.
     fn in_handler(&self) -> bool;
 
+    /// Returns whether the current task is inside the id's `with_raw`, for which a recall waits.
+    fn in_raw(&self) -> bool;
+
     /// Says that the queue pair has ended, after the id closed it with its loan.
     fn qp_ended(self: Arc<Self>);
 }

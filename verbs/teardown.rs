@@ -11,6 +11,7 @@
 
 use super::{
     qp_inner::{
+        Borrower,
         QpInner,
         Requests,
         Side, //
@@ -96,18 +97,14 @@ impl QpInner {
     pub(super) fn close_and_wait(self: &Arc<Self>) -> Result {
         self.as_arc_borrow().close();
         let busy = || !self.drained.load(Relaxed);
-        if busy() && self.in_callback() {
+        let id_is = |what: fn(&dyn Borrower) -> bool| {
+            self.setup.lock().borrower.as_deref().is_some_and(what)
+        };
+        if busy() && self.in_callback() || id_is(|id| id.in_raw()) {
             return Err(EDEADLK);
         }
         self.closed_or_stuck.wait_for_completion();
-        if busy()
-            && self
-                .setup
-                .lock()
-                .borrower
-                .as_ref()
-                .is_some_and(|id| id.in_handler())
-        {
+        if busy() && id_is(|id| id.in_handler()) {
             return Err(EDEADLK);
         }
         self.closed.wait_for_completion();

@@ -53,8 +53,8 @@ impl Open<'_> {
         // SAFETY: The caller vouches that it is writable.
         let last = unsafe { &mut *last };
         let mut trailer = empty_write();
-        // Only the peer of a managed queue pair is known to allow a write. An invalidation needs no
-        // peer, but waits for all requests before it.
+        // The connection manager has each end allow writes, and other peers may not. An invalidation
+        // needs no peer, but waits for all requests before it, and so holds those after it up.
         if !self.qp.managed {
             trailer.wr = local_invalidation(read_once(&self.qp.idle_key));
         }

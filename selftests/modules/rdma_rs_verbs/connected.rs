@@ -280,7 +280,7 @@ pub(crate) fn depths(a: &Source) -> Result {
 
 /// Prints the attributes that follow from the route to `peer`.
 pub(crate) fn path(a: &Source, peer: Gid, reply: &mut control::Reply) -> Result {
-    let route = route(a.gid().to_ip(), SocketAddr::new(peer.to_ip(), 7))?;
+    let mut route = route(a.gid().to_ip(), SocketAddr::new(peer.to_ip(), 7))?;
     let path = route.path().ok_or(ENODATA)?;
     check!(path.sgid() == a.gid() && path.dgid() == peer && path.dlid().is_none());
     let before = a.refs();
@@ -292,9 +292,12 @@ pub(crate) fn path(a: &Source, peer: Gid, reply: &mut control::Reply) -> Result 
             unsafe { c_half::vt_same_as_core_path(id, attr.as_raw(), a.probe.as_raw()) }
         };
         to_result(route.with_raw(compare)?)?;
-        let inside = route.with_raw(|_| [route.with_raw(drop), route.wait_closed()])?;
-        check!(inside == [Err(rdma_cm_rs::compat::EDEADLK); 2]);
     }
+    let rig = Rig::new(a, PollContext::Workqueue)?;
+    let qp = route.create_qp(&rig.init(), rig.recorder.clone())?;
+    let inside =
+        route.with_raw(|_| [route.with_raw(drop), route.wait_closed(), qp.wait_closed()])?;
+    check!(inside == [Err(rdma_cm_rs::compat::EDEADLK); 3]);
     let wrong = gid_cache::get(a.device(), 1, 0, &rcu::read_lock())?.pin()?;
     check_err!(AhAttr::from_path(a.device(), 1, &path, Some(wrong)), EINVAL);
     address::describe(&AhAttr::from_path(a.device(), 1, &path, None)?, reply)
