@@ -16,7 +16,9 @@ late_acknowledgements() {
 
 	tc qdisc add dev "$near" root netem delay 30ms limit 100000
 	defer tc qdisc delete dev "$near" root
-	expect_ctl "0 early, $MESSAGES intact" rxe_faults resend "$MESSAGES"
+	mark_log
+	expect_ctl "$MESSAGES intact" rxe_faults resend "$MESSAGES"
+	expect_fail log_has 'BUG: KASAN'
 	read -r duplicates <"/sys/class/infiniband/$receiver/ports/1/hw_counters/duplicate_request"
 	((duplicates >= MESSAGES)) || fail "only $duplicates packets were sent again"
 }

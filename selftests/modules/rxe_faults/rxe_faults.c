@@ -5,8 +5,7 @@
  *
  *   resend COUNT    Sends COUNT long messages from the first to the second, with
  *                   an ACK timeout that the link's delay must exceed. Each buffer
- *                   is freed at its completion. Prints how many completed before
- *                   their last packet was sent, and how many arrived intact.
+ *                   is freed at its completion. Prints how many arrived intact.
  *   destroy request|ack
  *                   Stops the CPU that has queued such a packet for a QP, and
  *                   destroys the QP on another. Prints whether that waited.
@@ -40,25 +39,17 @@ struct end {
 	struct completion completed;
 	/* What the next completion frees. */
 	void *buffer;
-	/* The PSN that the QP was to send next, at the last completion. */
-	u32 next_psn;
 };
 
 static struct host hosts[] = { { 0xc0000201 }, { 0xc0000202 } };
 
-/* rxe calls this as it adds the completion, and its query does not sleep. */
+/* rxe calls this as it adds the completion. KASAN reports any later use of the buffer. */
 static void on_completion(struct ib_cq *cq, void *context)
 {
-	struct ib_qp_init_attr init;
 	struct end *end = context;
-	struct ib_qp_attr attr;
 
-	if (end->buffer) {
-		ib_query_qp(end->qp, &attr, IB_QP_SQ_PSN, &init);
-		end->next_psn = attr.sq_psn;
-		kfree(end->buffer);
-		end->buffer = NULL;
-	}
+	kfree(end->buffer);
+	end->buffer = NULL;
 	complete(&end->completed);
 }
 
@@ -166,7 +157,7 @@ static int send_message(struct end *from, struct end *to, u8 fill, void *into)
 static int resend(u8 count, struct seq_buf *reply)
 {
 	void *received = kzalloc(MESSAGE_SIZE, GFP_KERNEL);
-	int early = 0, intact = 0, ret = 0, i;
+	int intact = 0, ret = 0, i;
 
 	if (!received)
 		return -ENOMEM;
@@ -177,13 +168,12 @@ static int resend(u8 count, struct seq_buf *reply)
 		ret = open_end(&from, &hosts[0]) ?: open_end(&to, &hosts[1]) ?:
 		      connect_end(&to, &from, 0) ?: connect_end(&from, &to, 1) ?:
 		      send_message(&from, &to, i, received);
-		early += ret >= 0 && from.next_psn < PACKETS;
 		intact += ret == MESSAGE_SIZE && !memchr_inv(received, i, MESSAGE_SIZE);
 		close_end(&from);
 		close_end(&to);
 	}
 	kfree(received);
-	seq_buf_printf(reply, "%d early, %d intact\n", early, intact);
+	seq_buf_printf(reply, "%d intact\n", intact);
 	return min(ret, 0);
 }
 
