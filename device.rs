@@ -56,7 +56,10 @@ pub(crate) use holders::{
 
 use crate::sys::{
     bindings,
-    net::Namespace,
+    net::{
+        Namespace,
+        NetDevice, //
+    },
     Name, //
 };
 use core::{
@@ -282,6 +285,12 @@ impl Eq for Device {}
 pub struct DeviceRef(NonNull<Device>, Option<holders::Entry>);
 
 impl DeviceRef {
+    /// Tells whether `rdma link` shows `netdev` beside `port`. Sleeps.
+    pub(crate) fn is_on(&self, port: u32, netdev: &NetDevice) -> bool {
+        // SAFETY: By the type invariants the device is registered. The call checks the port.
+        unsafe { bindings::ib_port_is_on(self.as_ptr(), port, netdev.as_ptr()) }
+    }
+
     #[track_caller]
     fn listed(mut self) -> Self {
         // SAFETY: By the type invariants it is registered, and `drop` drops the entry first.

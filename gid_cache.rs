@@ -58,6 +58,7 @@ mod follow;
 mod gid;
 mod history;
 mod lookup;
+mod outcome;
 mod pin;
 mod port;
 mod ranking;
@@ -88,12 +89,12 @@ pub use self::{
         query,
         query_table, //
     },
-    pin::PinnedGid,
-    ranking::{
+    outcome::{
         Basis,
-        Family,
         SelectError, //
     },
+    pin::PinnedGid,
+    ranking::Family,
     select::{
         Selection,
         Selector, //
@@ -107,13 +108,17 @@ pub use self::{
 
 pub(crate) use self::{
     client::Cache,
-    constraints::Constraints,
+    constraints::{
+        carries,
+        Constraints, //
+    },
     core_attr::{
         CoreAttr,
         CoreRef, //
     },
     entry::Origin,
     follow::{
+        devices,
         for_each_change,
         for_each_entry, //
     },
@@ -125,10 +130,14 @@ pub(crate) use self::{
         is_likely_first, //
     },
     pin::holders,
-    ranking::Flaw,
+    ranking::{
+        is_link_local,
+        Flaw, //
+    },
     survey::{
         Finding,
-        Obstacle,
+        Outcome,
+        Standing,
         Survey, //
     },
 };

@@ -46,7 +46,7 @@ module! {
 
 /// The fields drop in this order: each part is built on those below it.
 struct RdmaCmRs {
-    _query: query::Node,
+    _query: sys::misc::Node,
     _debugfs: debugfs::Files,
     _removals: cm::Removals,
     _cache: gid_cache::Cache,
@@ -56,7 +56,7 @@ struct RdmaCmRs {
 }
 
 impl kernel::Module for RdmaCmRs {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
         // SAFETY: This runs once, and the result is dropped last.
         let ledger = unsafe { device::Ledger::open() };
         // SAFETY: This runs once, before any consumer can load.
@@ -76,7 +76,8 @@ impl kernel::Module for RdmaCmRs {
 
         Ok(Self {
             _debugfs: debugfs::Files::create()?,
-            _query: query::register()?,
+            // SAFETY: Nothing can fail after this, so it lasts until the module unloads.
+            _query: unsafe { query::register(module) }?,
             _removals: removals,
             _cache: cache,
             _sys: sys,

@@ -2,6 +2,7 @@
 
 //! What the kernel crate lacks.
 
+pub(crate) mod address;
 pub(crate) mod bindings;
 pub(crate) mod callback;
 pub mod compat;
@@ -10,6 +11,7 @@ pub(crate) mod debugfs;
 pub(crate) mod gate;
 pub(crate) mod handle;
 pub(crate) mod list;
+pub(crate) mod misc;
 pub mod net;
 pub(crate) mod rcu;
 pub(crate) mod ring;

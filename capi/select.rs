@@ -106,6 +106,8 @@ fn reason_of(error: SelectError) -> Option<bindings::rdma_rs_select_reason> {
         SelectError::Family => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_FAMILY,
         SelectError::Subnet => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_SUBNET,
         SelectError::LinkDown => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_LINK_DOWN,
+        SelectError::NoRoute => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_NO_ROUTE,
+        SelectError::NotOurs => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_NOT_OURS,
         SelectError::Tentative => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_TENTATIVE,
         SelectError::SlotTooHigh => bindings::rdma_rs_select_reason_RDMA_RS_SELECT_SLOT_TOO_HIGH,
         SelectError::Lookup(_) => return None,

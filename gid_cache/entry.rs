@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     compat::ESTALE,
-    device::Device,
     sys::{
         bindings,
         net::{
@@ -249,11 +248,6 @@ impl GidAttr {
     #[inline]
     pub fn device_index(&self) -> u32 {
         self.device_index
-    }
-
-    /// Returns its device, unless it is stale.
-    pub(super) fn device<'g>(&self, guard: &'g Guard) -> Option<&'g Device> {
-        self.owner.get(guard).map(Port::device)
     }
 
     /// Returns its port. C: `attr->port_num`.

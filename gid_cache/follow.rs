@@ -20,7 +20,10 @@ use super::{
 };
 use crate::{
     compat::synchronize_rcu,
-    device::Device,
+    device::{
+        Device,
+        DeviceRef, //
+    },
     sys::{
         work::Job,
         Name, //
@@ -368,6 +371,19 @@ pub(crate) fn for_each_entry(mut visit: impl FnMut(&Name<64>, &GidAttr) -> bool)
         }
     }
     Ok(())
+}
+
+/// Returns every device, once the cache has caught up with unannounced changes. Sleeps.
+pub(crate) fn devices() -> Result<KVVec<DeviceRef>> {
+    let mut state = STATE.lock();
+    state.scan_silent();
+    let mut all = KVVec::with_capacity(state.devices.len(), GFP_KERNEL)?;
+    for port in state.devices.iter().filter_map(|ports| ports.first()) {
+        if let Ok(device) = port.device().try_get() {
+            all.push_within_capacity(device)?;
+        }
+    }
+    Ok(all)
 }
 
 /// Calls `visit` for every change in the history, oldest first. Sleeps.

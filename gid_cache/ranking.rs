@@ -3,15 +3,17 @@
 //! Which source GIDs are allowed, and which is best. Nothing here reads the kernel's state.
 
 use super::{
+    Basis,
     Gid,
-    GidType, //
+    GidType,
+    SelectError, //
 };
-use crate::sys::net::AddressState;
+use crate::sys::{
+    address::Ownership,
+    route::Reach, //
+};
 use core::net::IpAddr;
-use kernel::{
-    fmt,
-    prelude::*, //
-};
+use kernel::prelude::*;
 
 /// An IP address family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,94 +39,6 @@ impl Family {
     }
 }
 
-/// Why no source GID was chosen: the test that removed the last candidates.
-///
-/// The tests are applied in the order of the variants. As an [`Error`], each is `ENOENT`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum SelectError {
-    /// The ports have no entries.
-    NoEntries,
-    /// None is in the namespace.
-    Namespace,
-    /// None is on the netdev.
-    Netdev,
-    /// None has the type.
-    GidType,
-    /// None has the address family.
-    Family,
-    /// None is in the subnet.
-    Subnet,
-    /// Their links are down or have no carrier.
-    LinkDown,
-    /// Their addresses are tentative, failed duplicate detection, or are being deleted.
-    Tentative,
-    /// Their slots are above 255.
-    SlotTooHigh,
-    /// A port or prefix length is bad (`EINVAL`), or the cache has no answer (`ENODEV`, `EAGAIN`).
-    Lookup(Error),
-}
-
-impl From<Error> for SelectError {
-    fn from(error: Error) -> Self {
-        Self::Lookup(error)
-    }
-}
-
-impl From<SelectError> for Error {
-    fn from(error: SelectError) -> Self {
-        match error {
-            SelectError::Lookup(error) => error,
-            _ => ENOENT,
-        }
-    }
-}
-
-impl fmt::Display for SelectError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::NoEntries => "the table is empty",
-            Self::Namespace => "no entry is in the namespace",
-            Self::Netdev => "no entry is on the netdev",
-            Self::GidType => "no entry has the type",
-            Self::Family => "no entry has the address family",
-            Self::Subnet => "no entry is in the subnet",
-            Self::LinkDown => "the link is down",
-            Self::Tentative => "the address is tentative or failed duplicate detection",
-            Self::SlotTooHigh => "the slot is above 255",
-            Self::Lookup(error) => return write!(f, "the lookup failed with {error:?}"),
-        })
-    }
-}
-
-/// What decided a [`Selection`](super::Selection). For all but the first, that was the ranking.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Basis {
-    /// The route leaves through the device, and the entry is its source.
-    Route,
-    /// No destination was given.
-    NoDestination,
-    /// The kernel has no route to the destination.
-    NoRoute,
-    /// The route leaves through a netdev that has no entry on the ports.
-    OtherDevice,
-    /// The route leaves through the device, but its source has no entry that is allowed.
-    UnusableSource,
-}
-
-impl fmt::Display for Basis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Route => "the kernel sends from this address",
-            Self::NoDestination => "there is no destination",
-            Self::NoRoute => "there is no route",
-            Self::OtherDevice => "the route leaves through another device",
-            Self::UnusableSource => "the route's source has no usable entry",
-        })
-    }
-}
-
 /// The constraints that need only an entry's own fields.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Wishes {
@@ -145,33 +59,66 @@ impl Wishes {
     }
 }
 
-/// What is known of the route to the destination.
+/// How the kernel would send to the destination, if the source were left to it.
 #[derive(Clone, Copy)]
 pub(super) struct Way {
+    /// The index of the netdev.
+    pub(super) link: i32,
     pub(super) source: Option<Gid>,
 }
 
-/// What is known of an entry.
+/// What is cheap to know of an entry.
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
     pub(super) gid: Gid,
     pub(super) gid_type: GidType,
+    pub(super) port: u32,
     pub(super) index: u32,
+    /// The index of the netdev through which it sends, or zero if the namespace has none.
+    pub(super) link: i32,
     pub(super) in_namespace: bool,
     pub(super) on_netdev: bool,
-    /// The route leaves through its netdev.
-    pub(super) on_route: bool,
-    /// Its netdev is in the VRF of the sender or of the route, or like those in none.
+    /// Its netdev is in the VRF of the sender or of the kernel's way, or like those in none.
     pub(super) in_domain: bool,
     pub(super) link_up: bool,
+    /// An operator's words cover it, but name others more plainly.
+    pub(super) aside: bool,
+}
+
+impl Candidate {
+    pub(super) fn ip(&self) -> Option<IpAddr> {
+        self.gid_type.ip(self.gid)
+    }
+
+    /// Tells whether it is InfiniBand's, and its subnet prefix shows `destination` to be a GID.
+    pub(super) fn has_subnet_of(&self, destination: Gid) -> bool {
+        let is_telling = Family::of(destination) == Family::V6 && !is_link_local(destination);
+        self.ip().is_none() && is_telling && self.gid.shares_prefix(destination, 64)
+    }
+
+    /// Tells whether it has the family and the scope of `destination`.
+    pub(super) fn suits(&self, destination: Gid) -> bool {
+        let kind = |gid| (Family::of(gid), is_link_local_v6(gid));
+        self.ip().is_some() && kind(self.gid) == kind(destination)
+    }
+}
+
+/// What takes lookups to know of an entry.
+#[derive(Clone, Copy)]
+pub(super) struct Probe {
+    pub(super) reach: Reach,
+    pub(super) address: Ownership,
 }
 
 /// What can speak against an entry, weightiest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flaw {
+    Aside,
+    /// No route can be known for it.
+    Unproven,
+    OtherVrf,
     OtherSource,
     OffRoute,
-    OtherFamily,
     OtherSubnet,
     NotV2,
     LinkLocal,
@@ -181,10 +128,12 @@ pub(crate) enum Flaw {
 }
 
 impl Flaw {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
+        Self::Aside,
+        Self::Unproven,
+        Self::OtherVrf,
         Self::OtherSource,
         Self::OffRoute,
-        Self::OtherFamily,
         Self::OtherSubnet,
         Self::NotV2,
         Self::LinkLocal,
@@ -193,45 +142,23 @@ impl Flaw {
     ];
 }
 
-/// The flaws of an entry.
-#[derive(Clone, Copy)]
-pub(crate) struct Flaws {
-    /// A bit for each, the weightiest on top. The least number wins.
-    rank: u8,
-    /// It cannot send to a destination of that family and scope.
-    unsuited: bool,
-}
+/// The flaws of an entry: a bit for each, the weightiest on top. The least number wins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Flaws(u16);
 
 impl Flaws {
     fn add(&mut self, flaw: Flaw, present: bool) {
-        self.rank |= u8::from(present) << (7 - flaw as u8);
+        self.0 |= u16::from(present) << (15 - flaw as u8);
     }
 
-    fn has(self, flaw: Flaw) -> bool {
-        self.rank & (0x80 >> flaw as u8) != 0
+    pub(crate) fn has(self, flaw: Flaw) -> bool {
+        self.0 & (0x8000 >> flaw as u8) != 0
     }
 
     /// Returns the flaw by which it loses to `winner`, unless only its place does that.
     pub(crate) fn against(self, winner: Self) -> Option<Flaw> {
         let mut flaws = Flaw::ALL.into_iter();
         flaws.find(|&flaw| self.has(flaw) && !winner.has(flaw))
-    }
-
-    pub(super) fn suits(self) -> bool {
-        !self.unsuited
-    }
-
-    pub(super) fn is_source(self) -> bool {
-        !self.has(Flaw::OtherSource)
-    }
-
-    pub(super) fn is_in_subnet(self) -> bool {
-        !self.has(Flaw::OtherSubnet)
-    }
-
-    /// Orders entries by how well they fit the destination.
-    pub(super) fn distance(self) -> [bool; 3] {
-        [!self.suits(), !self.is_source(), !self.is_in_subnet()]
     }
 }
 
@@ -243,19 +170,14 @@ pub(crate) struct Failure {
 }
 
 /// What a contest makes of an entry.
-#[derive(Clone, Copy)]
-pub(crate) struct Verdict {
-    pub(crate) flaws: Flaws,
-    pub(crate) failed: Option<Failure>,
-    /// It is InfiniBand's, and the destination is a GID of its subnet, which needs no route.
-    pub(crate) by_prefix: bool,
+pub(crate) type Verdict = Result<Flaws, Failure>;
+
+pub(super) fn is_link_local_v6(gid: Gid) -> bool {
+    matches!(gid.to_ip(), IpAddr::V6(v6) if v6.is_unicast_link_local())
 }
 
-fn is_link_local(gid: Gid) -> bool {
-    match gid.to_ip() {
-        IpAddr::V4(v4) => v4.is_link_local(),
-        IpAddr::V6(v6) => v6.is_unicast_link_local(),
-    }
+pub(crate) fn is_link_local(gid: Gid) -> bool {
+    is_link_local_v6(gid) || matches!(gid.to_ip(), IpAddr::V4(v4) if v4.is_link_local())
 }
 
 /// Keeps the best of the entries that it is shown. Of equals, the first wins.
@@ -264,9 +186,9 @@ pub(super) struct Contest<'a, T> {
     /// With the prefix length in bits of a GID.
     subnet: Option<(Gid, u8)>,
     way: Option<Way>,
-    /// Whether the route leaves through the netdev of any entry.
-    carries_route: bool,
-    best: Option<(Flaws, T)>,
+    /// Whether the way leaves through the netdev of any entry.
+    carries_way: bool,
+    best: Option<(Flaws, Candidate, T)>,
     /// That of the loser which passed the most tests.
     furthest: Failure,
 }
@@ -281,7 +203,7 @@ impl<'a, T> Contest<'a, T> {
                 .map(|it| in_bits(it).ok_or(EINVAL))
                 .transpose()?,
             way,
-            carries_route: false,
+            carries_way: false,
             best: None,
             furthest: Failure {
                 passed: 0,
@@ -290,122 +212,123 @@ impl<'a, T> Contest<'a, T> {
         })
     }
 
-    /// Returns the flaws that show without a look at the netdev's addresses.
+    fn is_on_way(&self, it: &Candidate) -> bool {
+        self.way.is_some_and(|way| way.link == it.link)
+    }
+
+    /// Returns the flaws that show without a probe.
     fn plain_flaws(&self, it: &Candidate) -> Flaws {
-        let (gid, is_ip) = (it.gid, it.gid_type.ip(it.gid).is_some());
-        let (family, link_local) = (Family::of(gid), is_link_local(gid));
+        let (is_ip, link_local) = (it.ip().is_some(), is_link_local(it.gid));
         let to = self.wishes.destination;
-        let other_family = to.is_some_and(|to| Family::of(to) != family);
-        let other_scope =
-            family == Family::V6 && to.is_some_and(|to| is_link_local(to) != link_local);
-        let mut flaws = Flaws {
-            rank: 0,
-            unsuited: match is_ip {
-                true => other_family || other_scope,
-                false => to.is_some() && !it.on_route,
-            },
+        let on_way = self.is_on_way(it) || to.is_some_and(|to| it.has_subnet_of(to));
+        let is_source = match is_ip {
+            // A link-local address on another link is another address.
+            true => self.way.and_then(|way| way.source) == Some(it.gid) && (on_way || !link_local),
+            false => on_way,
         };
-        let is_source = self.way.is_some_and(|way| match is_ip {
-            // A link-local address on another link is another address, and so is any in another VRF.
-            true => way.source == Some(gid) && (it.on_route || (it.in_domain && !link_local)),
-            false => it.on_route,
-        });
+        let mut flaws = Flaws::default();
+        flaws.add(Flaw::Aside, it.aside);
+        flaws.add(Flaw::OtherVrf, to.is_some() && !it.in_domain);
         flaws.add(Flaw::OtherSource, !is_source);
-        flaws.add(Flaw::OffRoute, !it.on_route || flaws.unsuited);
-        flaws.add(Flaw::OtherFamily, other_family);
-        flaws.add(Flaw::OtherSubnet, other_family);
+        flaws.add(Flaw::OffRoute, !on_way);
         flaws.add(Flaw::NotV2, it.gid_type != GidType::RoceV2);
         flaws.add(Flaw::LinkLocal, link_local);
-        flaws.add(Flaw::NotV4, is_ip && family == Family::V6 && !link_local);
+        let is_v6 = is_ip && Family::of(it.gid) == Family::V6;
+        flaws.add(Flaw::NotV4, is_v6 && !link_local);
         flaws
     }
 
-    /// `address` tells how an IP address is configured on the entry's netdev.
-    pub(super) fn judge(
-        &self,
-        it: &Candidate,
-        address: impl FnOnce(IpAddr) -> Option<AddressState>,
-    ) -> Verdict {
-        let wishes = self.wishes;
-        let (gid, family, ip) = (it.gid, Family::of(it.gid), it.gid_type.ip(it.gid));
-        let state = ip.and_then(address);
-        // A default GID need not be an address of its netdev.
-        let may_be_unlisted = ip.is_none() || (is_link_local(gid) && family == Family::V6);
+    fn judge(&self, it: &Candidate, probe: impl FnOnce() -> Probe) -> Verdict {
+        let mut passed = 0;
+        let mut require = |test, ok: bool| {
+            passed += 1;
+            ok.then_some(()).ok_or(Failure { passed, test })
+        };
+        let (wishes, gid, family) = (self.wishes, it.gid, Family::of(it.gid));
+        let to = wishes.destination;
+        let is_type = |set| set & bit(it.gid_type) != 0;
+        let is_family = |want| it.ip().is_some() && want == family;
         let in_subnet = |(net, bits)| Family::of(net) == family && gid.shares_prefix(net, bits);
-        let tests = [
-            (SelectError::Namespace, it.in_namespace),
-            (SelectError::Netdev, it.on_netdev),
-            (
-                SelectError::GidType,
-                wishes.types.is_none_or(|set| set & bit(it.gid_type) != 0),
-            ),
-            (
-                SelectError::Family,
-                wishes
-                    .family
-                    .is_none_or(|want| ip.is_some() && want == family),
-            ),
-            (SelectError::Subnet, self.subnet.is_none_or(in_subnet)),
-            (SelectError::LinkDown, it.link_up),
-            (
-                SelectError::Tentative,
-                state.as_ref().map_or(may_be_unlisted, |it| !it.tentative),
-            ),
-            (SelectError::SlotTooHigh, it.index <= u8::MAX.into()),
-        ];
-        let failed = tests.into_iter().enumerate().find(|(_, (_, ok))| !ok);
+        require(SelectError::Namespace, it.in_namespace)?;
+        require(SelectError::Netdev, it.on_netdev)?;
+        require(SelectError::GidType, wishes.types.is_none_or(is_type))?;
+        require(SelectError::Family, wishes.family.is_none_or(is_family))?;
+        require(SelectError::Subnet, self.subnet.is_none_or(in_subnet))?;
 
+        let Probe { reach, address } = probe();
+        // A link that is down matters more if it is the one with the route.
+        require(SelectError::LinkDown, it.link_up || reach.is_route())?;
+        require(SelectError::NoRoute, reach != Reach::No)?;
+        require(SelectError::LinkDown, it.link_up)?;
+        // A default GID need not be an address. Only RoCE v1 finds a MAC address in it, though.
+        let unlisted = address == Ownership::Foreign;
+        let needs_no_address = |to| it.gid_type == GidType::RoceV1 && is_link_local_v6(to);
+        let may_be_unlisted = is_link_local_v6(gid) && to.is_none_or(needs_no_address);
+        require(SelectError::NotOurs, !unlisted || may_be_unlisted)?;
+        require(SelectError::Tentative, address != Ownership::Tentative)?;
+        require(SelectError::SlotTooHigh, it.index <= u8::MAX.into())?;
+
+        let is_near = |to: Gid| match reach {
+            Reach::OnLink(_) if it.ip().is_none() => true,
+            Reach::OnLink(len) => family
+                .gid_bits(len)
+                .is_some_and(|n| gid.shares_prefix(to, n)),
+            Reach::Unknown => gid.shares_prefix(to, 64),
+            Reach::Gateway | Reach::No => false,
+        };
         let mut flaws = self.plain_flaws(it);
-        flaws.add(Flaw::Unlisted, ip.is_some() && state.is_none());
-        let bits = state
-            .and_then(|it| family.gid_bits(it.prefix_len))
-            .unwrap_or(64);
-        let in_prefix = wishes.destination.map(|to| gid.shares_prefix(to, bits));
-        flaws.add(Flaw::OtherSubnet, in_prefix == Some(false));
-        Verdict {
-            flaws,
-            failed: failed.map(|(passed, (test, _))| Failure { passed, test }),
-            by_prefix: ip.is_none() && in_prefix == Some(true) && flaws.is_in_subnet(),
-        }
-    }
-
-    pub(super) fn record(&mut self, entry: T, it: &Candidate, verdict: Verdict) {
-        self.carries_route |= it.on_route;
-        match verdict.failed {
-            Some(failure) if failure.passed >= self.furthest.passed => self.furthest = failure,
-            None if self.would_lead(verdict.flaws) => self.best = Some((verdict.flaws, entry)),
-            _ => {}
-        }
+        let is_unproven = |to| reach == Reach::Unknown && !it.has_subnet_of(to);
+        flaws.add(Flaw::Unproven, to.is_some_and(is_unproven));
+        flaws.add(Flaw::OtherSubnet, !to.is_none_or(is_near));
+        flaws.add(Flaw::Unlisted, unlisted);
+        Ok(flaws)
     }
 
     fn would_lead(&self, flaws: Flaws) -> bool {
-        self.best
-            .as_ref()
-            .is_none_or(|(best, _)| flaws.rank < best.rank)
+        self.best.as_ref().is_none_or(|(best, ..)| flaws < *best)
     }
 
-    /// Judges an entry and records the verdict.
-    pub(super) fn enter(
+    /// Judges an entry, and keeps it if it is the best so far.
+    pub(super) fn weigh(
         &mut self,
         entry: T,
         it: &Candidate,
-        address: impl FnOnce(IpAddr) -> Option<AddressState>,
-    ) {
-        // `address` walks a list, so spare it where the entry cannot win.
+        probe: impl FnOnce() -> Probe,
+    ) -> Verdict {
+        self.carries_way |= self.is_on_way(it);
+        let verdict = self.judge(it, probe);
+        match verdict {
+            Err(failure) if failure.passed > self.furthest.passed => self.furthest = failure,
+            Ok(flaws) if self.would_lead(flaws) => self.best = Some((flaws, *it, entry)),
+            _ => {}
+        }
+        verdict
+    }
+
+    /// As [`Self::weigh`], but spares the probe where the entry cannot win.
+    pub(super) fn enter(&mut self, entry: T, it: &Candidate, probe: impl FnOnce() -> Probe) {
+        self.carries_way |= self.is_on_way(it);
         if self.would_lead(self.plain_flaws(it)) {
-            self.record(entry, it, self.judge(it, address));
-        } else {
-            self.carries_route |= it.on_route;
+            let _ = self.weigh(entry, it, probe);
         }
     }
 
+    /// Returns the best entry so far, if the kernel has chosen neither its address nor its netdev.
+    pub(super) fn ranked(&self) -> Option<&Candidate> {
+        let (flaws, it, _) = self.best.as_ref()?;
+        let is_ranked = flaws.has(Flaw::OtherSource) && flaws.has(Flaw::OffRoute);
+        (is_ranked && it.ip().is_some()).then_some(it)
+    }
+
     pub(super) fn winner(self) -> Result<(T, Basis), SelectError> {
-        let (flaws, entry) = self.best.ok_or(self.furthest.test)?;
-        let basis = match self.way {
-            _ if self.wishes.destination.is_none() => Basis::NoDestination,
-            None => Basis::NoRoute,
-            Some(_) if !self.carries_route => Basis::OtherDevice,
-            Some(_) if flaws.is_source() => Basis::Route,
+        let (flaws, it, entry) = self.best.ok_or(self.furthest.test)?;
+        let is_source = !flaws.has(Flaw::OtherSource);
+        let basis = match self.wishes.destination {
+            None => Basis::NoDestination,
+            Some(to) if flaws.has(Flaw::Unproven) || it.has_subnet_of(to) => Basis::NoRoute,
+            Some(_) if self.way.is_none() => Basis::Route,
+            Some(_) if !self.carries_way => Basis::OtherDevice,
+            Some(_) if is_source => Basis::Route,
             Some(_) => Basis::UnusableSource,
         };
         Ok((entry, basis))

@@ -3,9 +3,11 @@
 //! Chooses a source GID.
 
 use super::{
-    constraints::Constraints,
+    constraints::{
+        Constraints,
+        Scene, //
+    },
     entries,
-    ranking::Contest,
     Basis,
     CoreRef,
     Family,
@@ -32,20 +34,25 @@ use kernel::{
 
 /// The constraints on a source GID. Any context.
 ///
-/// It never chooses an entry of another namespace or of a link that is down, an address that is
-/// tentative or failed duplicate detection, or a slot above 255. Among the rest it prefers, in this
-/// order:
+/// It never chooses an entry of another namespace or of a link that is down, an address that is not
+/// this host's, is tentative or failed duplicate detection, or a slot above 255. With a
+/// [`destination`](Self::destination) it never chooses an entry that cannot reach that. Among the
+/// rest it prefers, in this order:
 ///
-/// 1. The address from which the kernel would send to the destination, as `ip route get` shows it.
-/// 2. An address that suits the destination, on the netdev of that route.
-/// 3. The destination's family, and then its subnet.
+/// 1. An entry that is known to have a route, and then one in the sender's VRF.
+/// 2. The address from which the kernel would send to the destination, as `ip route get` shows it,
+///    and then the netdev of that route.
+/// 3. The destination's subnet.
 /// 4. RoCE v2.
 /// 5. An address that is not link-local, one that the netdev has, and IPv4.
 /// 6. The lowest port and slot.
 ///
-/// With interrupts or softirqs off, only the kernel's FIB can be asked. A route with several next
-/// hops then gives its first, and an IPv6 `throw` route counts as no route. So does any IPv6 route,
-/// unless the kernel has `CONFIG_NFT_FIB_IPV6=m`.
+/// If the winner is on another netdev than the kernel's route, the address from which the kernel
+/// would send through that one comes first. The cost is linear in the entries.
+///
+/// With interrupts or softirqs off, only the kernel's FIB can be asked. No route can be known then
+/// past an IPv6 `throw` route, nor for IPv6 at all unless the kernel has `CONFIG_NFT_FIB_IPV6=m`.
+/// `docs/from-c.md` has the other differences.
 ///
 /// # Examples
 ///
@@ -56,7 +63,7 @@ use kernel::{
 /// fn source(device: &Device, peer: Ipv4Addr) -> Result<PinnedGid> {
 ///     let best = Selector::new(device).destination(peer).choose();
 ///     let best = best.inspect_err(|why| pr_warn!("no source GID: {}\n", why))?;
-///     if best.basis != Basis::Route {
+///     if best.basis == Basis::NoRoute {
 ///         pr_warn!("the source GID is a guess: {}\n", best.basis);
 ///     }
 ///     best.entry.pin()
@@ -136,7 +143,11 @@ impl<'a> Selector<'a> {
         self
     }
 
-    /// Prefers the entry from which the kernel would send to this destination. It excludes none.
+    /// Allows only entries from whose address a route leads to `address` through their netdev.
+    ///
+    /// That is how ib_core routes a QP. RoCE v1 and a link-local IPv6 source cannot pass a gateway.
+    /// An InfiniBand entry needs such a route on its IPoIB netdev, and an iWARP entry on its netdev
+    /// or a VLAN of that. An InfiniBand GID and a multicast group need no route.
     pub fn destination(mut self, address: impl Into<Gid>) -> Self {
         self.constraints.wishes.destination = Some(address.into());
         self
@@ -150,20 +161,21 @@ impl<'a> Selector<'a> {
     /// As [`Selector::select`], and also says whether a route decided.
     pub fn choose(&self) -> Result<Selection, SelectError> {
         let guard = rcu::read_lock();
-        let scene = self.constraints.scene(&guard);
-        let mut contest = Contest::new(&self.constraints.wishes, scene.way())?;
-        for port in self.ports() {
-            for entry in entries(self.device, port, &guard)? {
-                let netdev = match entry.netdev_any_state(&guard) {
-                    Err(error) if error == EINVAL => continue,
-                    netdev => netdev.ok(),
-                };
-                let what = (entry.gid(), entry.gid_type(), port, entry.index());
-                let candidate = scene.candidate(self.device, what, netdev);
-                contest.enter(entry, &candidate, |ip| netdev?.address_state(ip, &guard));
+        let scene = Scene::new(&self.constraints);
+        let (entry, basis) = scene.decide(|contest| {
+            for port in self.ports() {
+                for entry in entries(self.device, port, &guard)? {
+                    let netdev = match entry.netdev_any_state(&guard) {
+                        Err(error) if error == EINVAL => continue,
+                        netdev => netdev.ok(),
+                    };
+                    let what = (entry.gid(), entry.gid_type(), port, entry.index());
+                    let it = scene.candidate(self.device, what, netdev, &guard);
+                    contest.enter(entry, &it, || scene.probe(self.device, &it, netdev, &guard));
+                }
             }
-        }
-        let (entry, basis) = contest.winner()?;
+            Ok(())
+        })?;
         let entry = entry.into();
         Ok(Selection { entry, basis })
     }
@@ -175,24 +187,25 @@ impl<'a> Selector<'a> {
     /// The device does not finish unregistering during the call, or while the result lives.
     pub(crate) unsafe fn choose_in_core(&self) -> Result<(CoreRef<'a>, Basis), SelectError> {
         let guard = rcu::read_lock();
-        let scene = self.constraints.scene(&guard);
-        let mut contest = Contest::new(&self.constraints.wishes, scene.way())?;
-        for port in self.ports() {
-            for index in 0..self.device.gid_table_len(port)? {
-                // SAFETY: The caller keeps the device registered for as long as the result lives.
-                let Ok(attr) = (unsafe { CoreRef::get(self.device, port, index) }) else {
-                    continue;
-                };
-                let netdev = attr.netdev(&guard);
-                let what = (attr.key().gid, attr.gid_type(), port, index);
-                // A RoCE entry without a netdev is being deleted.
-                if netdev.is_some() || attr.gid_type() == GidType::Ib {
-                    let candidate = scene.candidate(self.device, what, netdev);
-                    contest.enter(attr, &candidate, |ip| netdev?.address_state(ip, &guard));
+        let scene = Scene::new(&self.constraints);
+        scene.decide(|contest| {
+            for port in self.ports() {
+                for index in 0..self.device.gid_table_len(port)? {
+                    // SAFETY: The caller keeps the device registered while the result lives.
+                    let Ok(attr) = (unsafe { CoreRef::get(self.device, port, index) }) else {
+                        continue;
+                    };
+                    let netdev = attr.netdev(&guard);
+                    let what = (attr.key().gid, attr.gid_type(), port, index);
+                    // A RoCE entry without a netdev is being deleted.
+                    if netdev.is_some() || attr.gid_type() == GidType::Ib {
+                        let it = scene.candidate(self.device, what, netdev, &guard);
+                        contest.enter(attr, &it, || scene.probe(self.device, &it, netdev, &guard));
+                    }
                 }
             }
-        }
-        contest.winner()
+            Ok(())
+        })
     }
 
     fn ports(&self) -> RangeInclusive<u32> {

@@ -6,6 +6,7 @@ use super::{
     ranking::{
         Candidate,
         Contest,
+        Probe,
         Way,
         Wishes, //
     },
@@ -21,8 +22,9 @@ use super::{
 use crate::{
     compat::rcu_barrier,
     sys::{
-        net::AddressState,
-        ring::Ring, //
+        address::Ownership,
+        ring::Ring,
+        route::Reach, //
     },
 };
 use core::net::Ipv4Addr;
@@ -101,12 +103,14 @@ fn v2(text: &str) -> Candidate {
     Candidate {
         gid: gid(text),
         gid_type: GidType::RoceV2,
+        port: 1,
         index: 1,
+        link: 1,
         in_namespace: true,
         on_netdev: true,
-        on_route: false,
         in_domain: true,
         link_up: true,
+        aside: false,
     }
 }
 
@@ -114,19 +118,28 @@ fn choose(wishes: &Wishes, candidates: &[Candidate]) -> Result<usize, SelectErro
     choose_on(None, wishes, candidates).map(|it| it.0)
 }
 
-/// Returns the winner's position. IPv4 addresses are in a /24, and `2001:db8::bad` is tentative.
+/// Returns the winner's position. Link 3 has no routes. The others have one to a /24 or a /64 for
+/// each destination of the entry's family. `2001:db8::bad` is tentative and `2001:db8::f` a peer's.
 fn choose_on(
     way: Option<Way>,
     wishes: &Wishes,
     candidates: &[Candidate],
 ) -> Result<(usize, Basis), SelectError> {
     let mut contest = Contest::new(wishes, way)?;
-    for (position, candidate) in candidates.iter().enumerate() {
-        contest.enter(position, candidate, |ip| {
-            Some(AddressState {
-                prefix_len: if ip.is_ipv4() { 24 } else { 64 },
-                tentative: candidate.gid == gid("2001:db8::bad"),
-            })
+    for (position, it) in candidates.iter().enumerate() {
+        let is_v4 = it.gid.to_ip().is_ipv4();
+        contest.enter(position, it, || Probe {
+            reach: match wishes.destination {
+                None => Reach::Unknown,
+                Some(_) if it.gid_type == GidType::Ib => Reach::Unknown,
+                Some(to) if it.link == 3 || to.to_ip().is_ipv4() != is_v4 => Reach::No,
+                Some(_) => Reach::OnLink(if is_v4 { 24 } else { 64 }),
+            },
+            address: match it.gid {
+                own if own == gid("2001:db8::bad") => Ownership::Tentative,
+                own if own == gid("2001:db8::f") => Ownership::Foreign,
+                _ => Ownership::Ours,
+            },
         });
     }
     contest.winner()
@@ -293,15 +306,16 @@ mod selection {
         wishes.destination = Some(gid("203.0.113.9"));
         let from = |source| {
             Some(Way {
+                link: 2,
                 source: Some(gid(source)),
             })
         };
-        assert_eq!(choose_on(None, &wishes, &all), Ok((0, Basis::NoRoute)));
+        assert_eq!(choose_on(None, &wishes, &all), Ok((0, Basis::Route)));
         assert_eq!(
             choose_on(from("192.0.2.7"), &wishes, &all),
             Ok((0, Basis::OtherDevice))
         );
-        all[1..].iter_mut().for_each(|it| it.on_route = true);
+        all[1..].iter_mut().for_each(|it| it.link = 2);
         assert_eq!(
             choose_on(from("198.51.100.1"), &wishes, &all),
             Ok((3, Basis::Route))
@@ -314,23 +328,45 @@ mod selection {
     }
 
     #[test]
+    fn prefers_infiniband_for_a_gid_of_its_subnet() {
+        let ib = Candidate {
+            gid_type: GidType::Ib,
+            link: 0,
+            ..v2("fec0::1")
+        };
+        let all = [v2("2001:db8::1"), ib];
+        let way = Some(Way {
+            link: 1,
+            source: Some(all[0].gid),
+        });
+        let mut wishes = Wishes::default();
+        wishes.destination = Some(gid("fec0::9"));
+        assert_eq!(choose_on(way, &wishes, &all), Ok((1, Basis::NoRoute)));
+        wishes.destination = Some(gid("fec0:1::9"));
+        assert_eq!(choose_on(way, &wishes, &all), Ok((0, Basis::Route)));
+    }
+
+    #[test]
     fn names_the_test_that_removed_the_last() {
         let mut wishes = Wishes::default();
         wishes.allow(GidType::RoceV2);
         wishes.family = Some(Family::V6);
         wishes.subnet = Some((gid("2001:db8::"), 48));
-        let spoilers: [(fn(&mut Candidate), _); 8] = [
+        wishes.destination = Some(gid("2001:db8::9"));
+        let spoilers: [(fn(&mut Candidate), _); 10] = [
             (|it| it.in_namespace = false, SelectError::Namespace),
             (|it| it.on_netdev = false, SelectError::Netdev),
             (|it| it.gid_type = GidType::RoceV1, SelectError::GidType),
             (|it| it.gid = gid("192.0.2.1"), SelectError::Family),
             (|it| it.gid = gid("2001:db8:1::1"), SelectError::Subnet),
+            (|it| it.link = 3, SelectError::NoRoute),
             (|it| it.link_up = false, SelectError::LinkDown),
+            (|it| it.gid = gid("2001:db8::f"), SelectError::NotOurs),
             (|it| it.gid = gid("2001:db8::bad"), SelectError::Tentative),
             (|it| it.index = 256, SelectError::SlotTooHigh),
         ];
 
-        let mut all = [v2("2001:db8::1"); 8];
+        let mut all = [v2("2001:db8::1"); 10];
         assert_eq!(choose(&wishes, &[]), Err(SelectError::NoEntries));
         for (position, (spoil, error)) in spoilers.into_iter().enumerate() {
             assert_eq!(choose(&wishes, &all), Ok(position));

@@ -34,15 +34,19 @@ bool rdma_rs_is_zero_gid(const union ib_gid *gid);
 /* Call under rcu_read_lock(). A netdev that is not UP gives -ENODEV. */
 struct net_device *rdma_rs_read_gid_attr_ndev_rcu(const struct ib_gid_attr *attr);
 
-/* What decided a selection. For all but the first, that was the ranking. */
+/*
+ * What decided a selection. The entry has a route to the destination, except
+ * with NO_DESTINATION and NO_ROUTE.
+ */
 enum rdma_rs_select_basis {
-	/* The route leaves through the device, and the entry is its source. */
+	/* The entry is the kernel's own choice of source, or the kernel has none. */
 	RDMA_RS_BASIS_ROUTE = 1,
 	RDMA_RS_BASIS_NO_DESTINATION,
+	/* An InfiniBand GID, a multicast group, or a context that may not look. */
 	RDMA_RS_BASIS_NO_ROUTE,
-	/* The route leaves through a netdev that has no entry on the ports. */
+	/* The kernel prefers a netdev that has no entry on the ports. */
 	RDMA_RS_BASIS_OTHER_DEVICE,
-	/* It leaves through the device, but its source has no entry that is allowed. */
+	/* It prefers the device, but an address whose entry cannot be used. */
 	RDMA_RS_BASIS_UNUSABLE_SOURCE,
 };
 
@@ -55,8 +59,9 @@ enum rdma_rs_select_basis {
  * @gid_types: BIT() of each allowed &enum ib_gid_type, or 0 for any.
  * @subnet: The subnet, or NULL for any. IPv4 is written ::ffff:a.b.c.d.
  * @prefix_len: Its length: up to 32 for IPv4, and up to 128 otherwise.
- * @dgid: The destination, or NULL. It excludes no entry. The best is the one
- *        from which the kernel would send to it.
+ * @dgid: The destination, or NULL. It excludes each entry from whose address no
+ *        route leads there through its netdev. Of the rest, the best is the one
+ *        from which the kernel would send.
  * @vrf: The VRF whose netdevs and routes count, or NULL.
  * @basis: If not NULL, receives what decided a selection that succeeds.
  *
@@ -75,7 +80,10 @@ struct rdma_rs_gid_selector {
 	enum rdma_rs_select_basis *basis;
 };
 
-/* The test that removed the last candidates, in the order they are applied. */
+/*
+ * The test that removed the last candidates. They are applied in this order,
+ * except that the last two come before TENTATIVE.
+ */
 enum rdma_rs_select_reason {
 	RDMA_RS_SELECT_NO_ENTRIES = 1,
 	RDMA_RS_SELECT_NAMESPACE,
@@ -86,6 +94,10 @@ enum rdma_rs_select_reason {
 	RDMA_RS_SELECT_LINK_DOWN,
 	RDMA_RS_SELECT_TENTATIVE,
 	RDMA_RS_SELECT_SLOT_TOO_HIGH,
+	/* No route leads from their addresses, through their netdevs, to @dgid. */
+	RDMA_RS_SELECT_NO_ROUTE,
+	/* Their addresses are a peer's or a multicast group's, or are being deleted. */
+	RDMA_RS_SELECT_NOT_OURS,
 };
 
 /**

@@ -93,7 +93,7 @@ full_table() {
 
 	both_say index=255 select "$rxe" subnet=198.18.1.5 prefix=32
 	both_say "-ENOENT slot-too-high" select "$rxe" subnet=198.18.1.6 prefix=32
-	both_say index=1 select "$rxe" gid=198.18.1.6
+	both_say "-ENOENT no-route" select "$rxe" gid=198.18.9.9
 
 	change "${deletes[@]}"
 	consumer compare

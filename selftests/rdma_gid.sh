@@ -3,53 +3,19 @@
 #
 # The command rdma-gid.
 
-# shellcheck source=selftests/lib/gid.sh
-. "$(dirname "$0")/lib/gid.sh"
+# shellcheck source=selftests/lib/rdma_gid.sh
+. "$(dirname "$0")/lib/rdma_gid.sh"
 
-link='' rxe='' vlan='' ns='' out='' err='' slot=''
-
-# gid STATUS ARGUMENT...: leaves what it prints in `out` and `err`.
-gid() {
-	local status=0
-
-	out=$("${AS[@]}" rdma-gid "${@:2}" 2>/tmp/err) || status=$?
-	err=$(</tmp/err)
-	expect_eq "$status" "$1" "the status of rdma-gid ${*:2} ($err)"
-	(($1 != 0)) || expect_eq "$err" ""
-}
-
-# ends STATUS REGEX ARGUMENT...: with one line that matches.
-ends() {
-	gid "$1" "${@:3}"
-	expect_match "$err" "^rdma-gid: [^"$'\n'"]*$2[^"$'\n'"]*\$"
-}
-
-# unusable REGEX ARGUMENT...
-unusable() {
-	ends 1 "$1" --index "${@:2}"
-	expect_eq "$out" ""
-}
-
-# index_is ADDRESS ARGUMENT...
-index_is() {
-	find_slot slot "$rxe" gid="$1"
-	gid 0 --index "${@:2}"
-	expect_eq "$out" "$slot" "${*:2}"
-}
-
-# json_is WANT FILTER: of the last output.
-json_is() {
-	expect_eq "$(jq -r "$2" <<<"$out")" "$1" "$2"
-}
+link='' vlan='' ns=''
 
 explains() {
 	gid 0 203.0.113.9
 	find_slot slot "$rxe" gid=198.51.100.1
 	expect_match "$out" "^device +$rxe.port +1.state +ACTIVE.index +$slot.gid +[0:]*ffff:c633:6401.type +v2"
 	expect_match "$out" "netdev +$vlan.address +198.51.100.1.vlan +5.reason +the route to 203.0.113.9 leaves through $vlan"
-	expect_match "$out" " $link +192.0.2.1 +- +not the source address of the route"
+	expect_match "$out" " $link +192.0.2.1 +- +no route from this address through its netdev"
 	gid 0 --json 203.0.113.9
-	json_is "$rxe 1 $slot v2 $vlan 5 route other-source" \
+	json_is "$rxe 1 $slot v2 $vlan 5 route other-family" \
 		'"\(.device) \(.port) \(.index) \(.type) \(.netdev) \(.vlan) \(.reason) \(.entries[0].reason)"'
 }
 
@@ -83,6 +49,9 @@ other_device() {
 	local other=''
 
 	add_dummy other 198.18.0.1/24
+	unusable "no route to 198.18.0.9 .*the kernel sends through $other" 198.18.0.9
+	defer ip route delete 198.18.0.0/16
+	change "route add 198.18.0.0/16 via 192.0.2.254"
 	gid 0 --json 198.18.0.9
 	json_is "192.0.2.1 other-device $other" '"\(.address) \(.reason) \(.route_netdev)"'
 }
@@ -119,7 +88,7 @@ causes() {
 	json_is "null no-route" '"\(.index) \(.reason)"'
 	add_upper upper "$link" macvlan 198.18.0.1/24
 	echo 100000 >"/proc/sys/net/ipv6/conf/$upper/dad_transmits"
-	change "address add 2001:db8:7::1/64 dev $upper"
+	change "address flush dev $upper scope link" "address add 2001:db8:7::1/64 dev $upper"
 	unusable "address tentative" --dev "$upper" 2001:db8:7::9
 	change "link set $upper down"
 	unusable "link down" 198.18.0.9
@@ -128,12 +97,87 @@ causes() {
 	unusable "link down" 198.18.0.9
 }
 
+not_ours() {
+	local upper=''
+
+	add_upper upper "$link" "vlan id 9"
+	change "address add 198.18.0.1 peer 198.18.0.2/24 dev $upper"
+	unusable "not an address of this host" 198.18.0.9
+}
+
+# The devices are named as those of a host with a dozen adapters.
+nccl_lists() {
+	local links=('' '' '') hcas=(hca_1 hca_10 hca_2) i value
+
+	for i in 0 1 2; do
+		add_dummy "links[$i]" "198.18.$i.1/24"
+		defer del_rdma "${hcas[i]}"
+		rdma link add "${hcas[i]}" type rxe netdev "${links[i]}"
+	done
+	settle
+	local -A meant=([hca]="hca_1 hca_10 hca_2" [hca_1]="hca_1 hca_10" ['=hca_1']=hca_1 [hca_1:1,hca_2:1]="hca_1 hca_10 hca_2"
+			['=hca_1/1, hca_2,absent,']="hca_1 hca_2" ["^$rxe,hca_1"]=hca_2 ["^=$rxe,hca_1:1"]="hca_10 hca_2"
+			['=hca_2:1:0']=hca_2 ["${links[1]},hca_2"]="hca_10 hca_2" ["^$link,absent"]="hca_1 hca_10 hca_2")
+	for value in "${!meant[@]}"; do
+		gid 0 --json --dev "$value"
+		json_is "1 ${meant[$value]}" '"\(.index) \([.entries[] | select(.reason == "best").device] | join(" "))"'
+	done
+	gid 0 --json --dev hca --dev ^hca_1
+	json_is hca_2 '[.entries[].device] | unique | join(" ")'
+	gid 0 --index --dev hca_1 198.18.0.9
+	ends 2 "also means hca_10" --index --dev hca_1 198.18.1.9
+	unusable "no route" --dev =hca_1 198.18.1.9
+	printf '%s both.example\n' 198.18.1.9 198.18.0.9 >>/etc/hosts
+	gid 0 --json --dev hca_1 both.example
+	json_is hca_1 .device
+
+	change "link set ${links[2]} down"
+	gid 0 --index --dev hca
+	unusable "hca_1:1 has 1, hca_2:1 has none" --dev =hca_1,hca_2
+	change "address flush dev ${links[1]} scope global"
+	unusable "hca_1:1 has 1, hca_10:1 has 0$" --dev hca
+	gid 0 --json --dev hca
+	json_is "null ports-differ" '"\(.index) \(.reason)"'
+}
+
+netdevs() {
+	local bond first='' second='' device=''
+
+	index_is 198.51.100.1 --dev "$link" 203.0.113.9
+	index_is 198.51.100.1 --dev "$vlan"
+	unusable "another netdev" --dev "$vlan" 192.0.2.9
+	unusable "another netdev" --dev lo
+
+	add_dummy first
+	add_dummy second
+	unique bond b
+	defer del_link "$bond"
+	change "link add $bond type bond mode active-backup" "link set $first down" "link set $second down" \
+		"link set $first master $bond" "link set $second master $bond" "link set $bond up"
+	add_rxe device "$first"
+	change "address add 198.18.0.1/24 dev $bond"
+	for link in "$first" "$bond"; do
+		rxe=$device index_is 198.18.0.1 --dev "$link" 198.18.0.9
+		rxe=$device index_is 198.18.0.1 --dev "$link"
+	done
+}
+
+# The manual's line, with a command that fails and one that does not.
+example() {
+	local line
+
+	line=$(rdma-gid --help | tail -n 1)
+	expect_eq "$(bash -c "$line; printenv NCCL_IB_GID_INDEX")" 1
+	out=$(bash -c "rdma-gid() { false; }; $line; echo went on" || true)
+	expect_eq "$out" ""
+}
+
 high_slot() {
-	local upper='' i
+	local upper=''
 
 	without_event_checks
-	add_upper upper "$link" "vlan id 9" 198.19.0.{1..255}/32
-	change "address add 198.18.0.1/24 dev $upper"
+	add_upper upper "$link" "vlan id 8" 198.19.0.{1..255}/32
+	add_upper upper "$link" "vlan id 9" 198.18.0.1/24
 	unusable "slot above 255" 198.18.0.9
 }
 
@@ -167,9 +211,18 @@ refusals() {
 	ends 2 "no netdev named nothing" fe80::9%nothing
 	ends 2 "no VRF named $link" --vrf "$link"
 	ends 2 "no network namespace or process is named nothing" --netns nothing
-	ends 2 "too long" --vrf "$(printf '%02000d' 0)"
+	ends 2 "too long" --vrf "$(printf '%05000d' 0)"
+	ends 2 "too many devices" --dev "$(printf 'a%d,' {1..200})"
+	ends 2 "names no device" --dev '^='
+	ends 2 "may begin the whole list" --dev "$rxe,^other"
+	ends 2 "names no link" fe80::9%
+	ends 2 "named nothing" --dev "$rxe" --dev nothing
+	ends 2 "no RDMA device is on lo" --dev "$rxe" --dev lo
+	ends 2 "too high" --dev "$rxe:99999999999"
 	gid 0 --help
 	expect_match "$out" "^Usage: rdma-gid"
+	defer chmod 666 /dev/rdma_gid
+	chmod 600 /dev/rdma_gid
 	AS=(setpriv --reuid 65534 --regid 65534 --clear-groups)
 	ends 2 "no permission" 192.0.2.9
 }
@@ -203,13 +256,17 @@ beside_changes() {
 }
 
 no_module() {
+	local open
+
 	unload "$CONSUMER"
+	exec {open}</dev/rdma_gid
+	expect_fail rmmod rdma_cm_rs 2>/dev/null
+	exec {open}<&-
 	unload rdma_cm_rs
 	ends 2 "not loaded" 192.0.2.9
 	[ ! -e /dev/rdma_gid ] || fail "/dev/rdma_gid is left"
 }
 
-AS=()
 load_consumer
 add_dummy link 192.0.2.1/24 2001:db8::1/64
 add_rxe rxe "$link"
@@ -224,11 +281,15 @@ t "it answers while links come and go" beside_changes
 # The rest is the script's logic, and dear in processes.
 if ! slow_kernel; then
 	t "destinations and devices may be written in each usual way" spellings
-	t "a route through another device is named" other_device
+	t "a route through another device is named, and is not enough" other_device
 	t "no route, a tentative address and a link that is down are named" causes
 	t "so is a slot above 255" high_slot
+	t "and a GID that is the address of a point-to-point peer" not_ours
+	t "--dev takes the values of NCCL_IB_HCA, and --index is right for each device" nccl_lists
+	t "a netdev stands for its device, in a bond too" netdevs
+	t "the example stops a script when there is no index" example
 	t "JSON is valid whatever a netdev is called" odd_names
 	t "bad usage and missing permission get one line" refusals
 fi
-t "so does a missing module" no_module
+t "an open node keeps the module, and a missing module gets one line" no_module
 run_tests

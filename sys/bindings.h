@@ -23,6 +23,7 @@ void rdma_restrack_set_name(struct rdma_restrack_entry *res, const char *caller)
 const unsigned int RDMA_RS_CONST_IFF_UP = IFF_UP;
 const u32 RDMA_RS_CONST_IFA_F_TENTATIVE = IFA_F_TENTATIVE;
 const u32 RDMA_RS_CONST_IFA_F_DADFAILED = IFA_F_DADFAILED;
+const u32 RDMA_RS_CONST_IFA_F_OPTIMISTIC = IFA_F_OPTIMISTIC;
 
 /* The kernel crate's net_device is opaque, and a helper call would be much of a lookup's cost. */
 const size_t RDMA_RS_CONST_NETDEV_DEV_ADDR = offsetof(struct net_device, dev_addr);

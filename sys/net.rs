@@ -20,14 +20,12 @@ use super::{
     bindings,
     Name, //
 };
-use core::{
-    net::IpAddr,
-    ptr::{
-        self,
-        NonNull, //
-    },
+use core::ptr::{
+    self,
+    NonNull, //
 };
 use kernel::{
+    fs::LocalFile,
     prelude::*,
     sync::{
         aref::{
@@ -123,6 +121,24 @@ impl Namespace {
         // SAFETY: By the type invariants its count is above zero.
         unsafe { bindings::net_inum(self.as_ptr()) }
     }
+
+    /// Tells whether the calling task and the opener of `file` both have `CAP_NET_ADMIN` over it.
+    pub(crate) fn is_administered(&self, file: &LocalFile) -> bool {
+        // SAFETY: Both are alive by their invariants.
+        unsafe { bindings::file_administers_net(file.as_ptr(), self.as_ptr()) }
+    }
+
+    /// Returns its netdevs. One that comes or goes meanwhile may or may not be among them.
+    pub(crate) fn netdevs<'g>(&'g self, _: &'g rcu::Guard) -> impl Iterator<Item = &'g NetDevice> {
+        let after = |dev: *mut bindings::net_device| {
+            // SAFETY: By the type invariants, and `dev` is null or was found in this list under
+            // the guard. A netdev joins another list only a grace period after it left this one.
+            let next = unsafe { bindings::next_net_device_rcu(self.as_ptr(), dev) };
+            // SAFETY: It is null, or a netdev that RCU protects.
+            unsafe { next.cast::<NetDevice>().as_ref() }
+        };
+        core::iter::successors(after(ptr::null_mut()), move |it| after(it.as_ptr()))
+    }
 }
 
 /// A network device. C: `struct net_device`.
@@ -170,13 +186,6 @@ unsafe impl AlwaysRefCounted for NetDevice {
             unsafe { bindings::netdev_put(this.as_ptr().cast(), ptr::null_mut()) };
         }
     }
-}
-
-/// How an IP address is configured on a netdev.
-pub(crate) struct AddressState {
-    pub(crate) prefix_len: u8,
-    /// Duplicate address detection has not ended, or has failed.
-    pub(crate) tentative: bool,
 }
 
 impl NetDevice {
@@ -284,12 +293,30 @@ impl NetDevice {
         })
     }
 
+    /// Tells whether it is `lower`, or is stacked on that.
+    pub(crate) fn rests_on(&self, lower: &Self, _guard: &rcu::Guard) -> bool {
+        let (upper, lower) = (self.as_ptr(), lower.as_ptr());
+        // SAFETY: By the type invariants of both, and the RCU read lock is held.
+        upper == lower || unsafe { bindings::netdev_has_upper_dev_all_rcu(lower, upper) }
+    }
+
+    /// Tells whether it is `lower`, or a VLAN of that.
+    pub(crate) fn is_or_tags(&self, lower: &Self, _guard: &rcu::Guard) -> bool {
+        // SAFETY: By the type invariants, and the RCU read lock is held. A VLAN holds its link.
+        let real = unsafe { bindings::vlan_dev_real_dev(self.as_ptr()) };
+        ptr::eq(self, lower) || real == lower.as_ptr()
+    }
+
     /// Returns the VRF that it is, or is in. C: `l3mdev_master_dev_rcu`.
     pub(crate) fn vrf<'g>(&'g self, _guard: &'g rcu::Guard) -> Option<&'g Self> {
         // SAFETY: By the type invariants, and the RCU read lock is held.
         let vrf = unsafe { bindings::l3mdev_master_dev_rcu(self.as_ptr()) };
         // SAFETY: It is null, this netdev, or one that RCU protects.
         unsafe { vrf.cast::<Self>().as_ref() }
+    }
+
+    pub(crate) fn is_vrf(&self, guard: &rcu::Guard) -> bool {
+        self.vrf(guard).is_some_and(|it| ptr::eq(it, self))
     }
 
     /// Returns the GID in the hardware address of an IPoIB netdev.
@@ -322,24 +349,6 @@ impl NetDevice {
 
     pub(crate) fn is_in(&self, namespace: &Namespace, guard: &rcu::Guard) -> bool {
         self.net(guard) == namespace.as_ptr()
-    }
-
-    /// Returns `None` if the netdev does not have `address`.
-    pub(crate) fn address_state(&self, address: IpAddr, _: &rcu::Guard) -> Option<AddressState> {
-        let dev = self.as_ptr();
-        let mut flags = 0;
-        let prefix_len = match address {
-            // SAFETY: By the type invariants, and the RCU read lock is held.
-            IpAddr::V4(v4) => unsafe { bindings::inet_prefix_len_rcu(dev, v4.to_bits().to_be()) },
-            // SAFETY: The netdev is valid, the RCU read lock is held, and the address has 16 bytes.
-            IpAddr::V6(v6) => unsafe {
-                bindings::inet6_prefix_len_rcu(dev, v6.octets().as_ptr(), &mut flags)
-            },
-        };
-        Some(AddressState {
-            prefix_len: prefix_len.try_into().ok()?,
-            tentative: flags & (bindings::IFA_F_TENTATIVE | bindings::IFA_F_DADFAILED) != 0,
-        })
     }
 }
 

@@ -11,23 +11,27 @@
 //! [`include/net/ip6_route.h`](srctree/include/net/ip6_route.h)
 
 use super::{
+    address::{
+        from_be32,
+        from_in6,
+        to_be32,
+        to_in6, //
+    },
     bindings,
     net::{
         Namespace,
         NetDevice, //
     },
 };
-use core::{
-    mem::transmute,
-    net::{
-        IpAddr,
-        Ipv4Addr,
-        Ipv6Addr, //
-    },
-};
+use core::net::IpAddr;
 use kernel::sync::rcu::Guard;
 
-/// The way to a destination.
+fn may_look_whole() -> bool {
+    // SAFETY: It has no preconditions.
+    unsafe { bindings::softirqs_are_on() }
+}
+
+/// The way of a sender that leaves its address to the kernel.
 #[derive(Clone, Copy)]
 pub(crate) struct Route<'g> {
     /// Where it leaves. For an address of this host, the netdev that has it.
@@ -36,44 +40,38 @@ pub(crate) struct Route<'g> {
 }
 
 impl<'g> Route<'g> {
-    /// `through` is a netdev or a VRF of `namespace` to which the sender is bound.
+    /// `oif` is zero, or the index of a netdev or a VRF to which the sender is bound.
     pub(crate) fn to(
         destination: IpAddr,
         namespace: &Namespace,
-        through: Option<&NetDevice>,
+        oif: i32,
         _guard: &'g Guard,
     ) -> Option<Self> {
         if destination.is_unspecified() {
             return None;
         }
-        let (net, oif) = (namespace.as_ptr(), through.map_or(0, NetDevice::ifindex));
-        // SAFETY: It has no preconditions.
-        let whole = unsafe { bindings::softirqs_are_on() };
-        let (netdev, source): (_, IpAddr) = match destination {
+        let net = namespace.as_ptr();
+        let (netdev, source) = match destination {
             IpAddr::V4(to) => {
-                let look_up = match whole {
+                let look_up = match may_look_whole() {
                     true => bindings::inet_route,
                     false => bindings::inet_fib,
                 };
                 let mut source = 0;
                 // SAFETY: By its invariants the namespace is alive. The RCU read lock is held, and
                 // the lookup suits the context.
-                let netdev = unsafe { look_up(net, to.to_bits().to_be(), oif, &mut source) };
-                (netdev, Ipv4Addr::from_bits(u32::from_be(source)).into())
+                let netdev = unsafe { look_up(net, to_be32(to), oif, &mut source) };
+                (netdev, from_be32(source))
             }
             IpAddr::V6(to) => {
-                let look_up = match whole {
+                let look_up = match may_look_whole() {
                     true => bindings::inet6_route,
                     false => bindings::inet6_fib,
                 };
-                // SAFETY: Both types are 16 plain bytes.
-                let to = unsafe { transmute::<[u8; 16], bindings::in6_addr>(to.octets()) };
                 let mut source = bindings::in6_addr::default();
                 // SAFETY: As for IPv4.
-                let netdev = unsafe { look_up(net, to, oif, &mut source) };
-                // SAFETY: Every variant of the union is 16 plain bytes.
-                let source = Ipv6Addr::from(unsafe { source.in6_u.u6_addr8 });
-                (netdev, source.into())
+                let netdev = unsafe { look_up(net, to_in6(to), oif, &mut source) };
+                (netdev, from_in6(source))
             }
         };
         Some(Self {
@@ -81,5 +79,76 @@ impl<'g> Route<'g> {
             netdev: unsafe { netdev.cast::<NetDevice>().as_ref() }?,
             source: (!source.is_unspecified()).then_some(source),
         })
+    }
+}
+
+/// Whether a route leads to a destination from one address, through one netdev. Worst first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    No,
+    /// No route can be known.
+    Unknown,
+    Gateway,
+    /// The destination is on the link, in a prefix of this length.
+    OnLink(u8),
+}
+
+impl Reach {
+    /// Asks as ib_core does for a QP, but takes only a real route for an answer.
+    ///
+    /// A VRF has no link of its own. If `netdev` is one, the route must leave through a member that
+    /// `is_link` accepts.
+    pub(crate) fn of(
+        source: IpAddr,
+        destination: IpAddr,
+        namespace: &Namespace,
+        netdev: &NetDevice,
+        is_link: impl FnOnce(&NetDevice) -> bool,
+        guard: &Guard,
+    ) -> Self {
+        // The FIB would give these a default route.
+        if destination.is_unspecified() || destination.is_loopback() || source.is_loopback() {
+            return Self::No;
+        }
+        let (net, oif) = (namespace.as_ptr(), netdev.ifindex());
+        let hop = match (source, destination) {
+            (IpAddr::V4(from), IpAddr::V4(to)) if !to.is_broadcast() => {
+                let whole = may_look_whole();
+                // SAFETY: By its invariants the namespace is alive. The RCU read lock is held, and
+                // `whole` suits the context.
+                unsafe { bindings::inet_hop(net, to_be32(from), to_be32(to), oif, whole) }
+            }
+            (IpAddr::V6(from), IpAddr::V6(to)) => {
+                let look_up = match may_look_whole() {
+                    true => bindings::inet6_hop,
+                    false => bindings::inet6_fib_hop,
+                };
+                // SAFETY: As for IPv4.
+                let hop = unsafe { look_up(net, to_in6(from), to_in6(to), oif) };
+                // No router forwards from a link-local address.
+                if hop.gateway && from.is_unicast_link_local() {
+                    return Self::No;
+                }
+                hop
+            }
+            _ => return Self::No,
+        };
+        let leaves = match netdev.is_vrf(guard) && !hop.local {
+            true => {
+                hop.ifindex != oif
+                    && NetDevice::by_index(namespace, hop.ifindex).is_ok_and(|it| is_link(&it))
+            }
+            false => hop.ifindex == oif,
+        };
+        match hop {
+            _ if hop.unknown => Self::Unknown,
+            _ if !leaves => Self::No,
+            _ if hop.gateway => Self::Gateway,
+            _ => Self::OnLink(hop.prefix_len),
+        }
+    }
+
+    pub(crate) fn is_route(self) -> bool {
+        matches!(self, Self::Gateway | Self::OnLink(_))
     }
 }

@@ -72,7 +72,7 @@ if_changed() {
 	echo "$inputs" >"$stamp"
 }
 
-MODULE_SOURCES='^(Kbuild|consumer\.mk|[^/]*\.(rs|c|h)|(include|ah_attr|capi|cm|debugfs|device|gid_cache|sys|verbs)/.*)$'
+MODULE_SOURCES='^(Kbuild|consumer\.mk|[^/]*\.(rs|c|h)|(include|ah_attr|capi|cm|debugfs|device|gid_cache|query|sys|verbs)/.*)$'
 
 # build_module [ARGUMENT...]: builds rdma_cm_rs.ko.
 build_module() {

@@ -21,3 +21,12 @@ void rdma_rs_helper_ib_device_release_memory(struct ib_device *device)
 {
 	put_device(&device->dev);
 }
+
+/* Whether `rdma link` shows @dev beside the port. */
+bool rdma_rs_helper_ib_port_is_on(struct ib_device *device, u32 port, const struct net_device *dev)
+{
+	struct net_device *own = ib_device_get_netdev(device, port);
+
+	dev_put(own);
+	return own == dev;
+}

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/capability.h>
 #include <linux/if_vlan.h>
-#include <linux/inetdevice.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
-#include <net/addrconf.h>
 
 void rdma_rs_helper_netdev_hold(struct net_device *dev, netdevice_tracker *tracker)
 {
@@ -43,36 +42,24 @@ struct net_device *rdma_rs_helper_netdev_first_lower_rcu(struct net_device *dev)
 	return netdev_next_lower_dev_rcu(dev, &iter);
 }
 
-/* Returns the prefix length of @addr on @dev, or -1. */
-int rdma_rs_helper_inet_prefix_len_rcu(const struct net_device *dev, __be32 addr)
+struct net_device *rdma_rs_helper_vlan_dev_real_dev(const struct net_device *dev)
 {
-	struct in_device *in_dev = __in_dev_get_rcu(dev);
-	const struct in_ifaddr *ifa;
-
-	if (!in_dev)
-		return -1;
-	in_dev_for_each_ifa_rcu(ifa, in_dev)
-		if (ifa->ifa_address == addr)
-			return ifa->ifa_prefixlen;
-	return -1;
+	return is_vlan_dev(dev) ? vlan_dev_real_dev(dev) : NULL;
 }
 
-/* As above, and stores the IFA_F_* flags. */
-int rdma_rs_helper_inet6_prefix_len_rcu(const struct net_device *dev, const u8 *addr, u32 *flags)
+/* Returns the netdev after @dev, or the first if that is NULL. */
+struct net_device *rdma_rs_helper_next_net_device_rcu(struct net *net, struct net_device *dev)
 {
-#if IS_ENABLED(CONFIG_IPV6)
-	struct inet6_dev *idev = __in6_dev_get(dev);
-	const struct inet6_ifaddr *ifa;
+	return list_next_or_null_rcu(&net->dev_base_head,
+				     dev ? &dev->dev_list : &net->dev_base_head,
+				     struct net_device, dev_list);
+}
 
-	if (!idev)
-		return -1;
-	list_for_each_entry_rcu(ifa, &idev->addr_list, if_list)
-		if (!memcmp(&ifa->addr, addr, sizeof(ifa->addr))) {
-			*flags = READ_ONCE(ifa->flags);
-			return ifa->prefix_len;
-		}
-#endif
-	return -1;
+/* The reader must have the right as well as the opener, who may have passed the file on. */
+bool rdma_rs_helper_file_administers_net(const struct file *file, const struct net *net)
+{
+	return ns_capable_noaudit(net->user_ns, CAP_NET_ADMIN) &&
+	       file_ns_capable(file, net->user_ns, CAP_NET_ADMIN);
 }
 
 void rdma_rs_helper_get_net(struct net *net)

@@ -32,14 +32,8 @@ struct net_device *rdma_rs_helper_inet_fib(struct net *net, __be32 daddr, int oi
 	struct fib_result found = {};
 	struct net_device *dev, *vrf;
 
-	if (fib_lookup(net, &flow, &found, FIB_LOOKUP_NOREF)) {
-		/* A sender that is bound to a netdev takes the peer to be on its link. */
-		dev = flow.flowi4_l3mdev ? NULL : dev_get_by_index_rcu(net, oif);
-		if (!dev || !netif_running(dev))
-			return NULL;
-		*saddr = inet_select_addr(dev, 0, RT_SCOPE_LINK);
-		return dev;
-	}
+	if (fib_lookup(net, &flow, &found, FIB_LOOKUP_NOREF))
+		return NULL;
 	dev = found.nhc->nhc_dev;
 	vrf = dev_get_by_index_rcu(net, flow.flowi4_l3mdev);
 	if (found.type == RTN_LOCAL)
@@ -55,13 +49,15 @@ struct net_device *rdma_rs_helper_inet_fib(struct net *net, __be32 daddr, int oi
 struct net_device *rdma_rs_helper_inet_route(struct net *net, __be32 daddr, int oif, __be32 *saddr)
 {
 	struct flowi4 flow = { .daddr = daddr, .flowi4_oif = oif, .flowi4_proto = IPPROTO_UDP };
-	struct rtable *rt = __ip_route_output_key(net, &flow);
-	struct net_device *dev;
+	struct net_device *dev = rdma_rs_helper_inet_fib(net, daddr, oif, saddr);
+	struct rtable *rt;
 
-	if (rt == ERR_PTR(-ENOBUFS))
-		return rdma_rs_helper_inet_fib(net, daddr, oif, saddr);
-	if (IS_ERR(rt))
+	/* Without a route, the whole lookup would guess that the peer is on the link of @oif. */
+	if (!dev)
 		return NULL;
+	rt = __ip_route_output_key(net, &flow);
+	if (IS_ERR(rt))
+		return rt == ERR_PTR(-ENOBUFS) ? dev : NULL;
 	*saddr = flow.saddr;
 	dev = rt->rt_type == RTN_LOCAL ? dev_get_by_index_rcu(net, rt->rt_iif) :
 					 dst_dev_rcu(&rt->dst);

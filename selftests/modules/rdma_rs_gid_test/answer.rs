@@ -96,6 +96,8 @@ fn reason_number(error: SelectError) -> u32 {
         SelectError::LinkDown => 7,
         SelectError::Tentative => 8,
         SelectError::SlotTooHigh => 9,
+        SelectError::NoRoute => 10,
+        SelectError::NotOurs => 11,
         _ => 0,
     }
 }

@@ -142,7 +142,7 @@ void print_answer(struct seq_buf *out, enum api api, const struct question *q,
 	static const char * const types[] = { "IB", "v1", "v2" };
 	static const char * const reasons[] = {
 		"", " no-entries", " namespace", " netdev", " type", " family", " subnet",
-		" link-down", " tentative", " slot-too-high",
+		" link-down", " tentative", " slot-too-high", " no-route", " not-ours",
 	};
 	static const char * const bases[] = {
 		"", "route", "no-destination", "no-route", "other-device", "unusable-source",
