@@ -22,6 +22,7 @@ consumer_finds() {
 
 command_finds() {
 	expect_eq "$(rdma-gid --index 192.0.2.9)" 1
+	expect_eq "$(rdma-gid --index)" 1
 	expect_fail rdma-gid --index 2001:db8::9 2>/dev/null
 }
 

@@ -74,7 +74,7 @@ qemu_command() {
 	append+=" printk.devkmsg=on log_buf_len=4M kunit.autorun=0 kasan_multi_shot"
 	append+=" mitigations=off cryptomgr.notests"
 	[ -n "${PLUGIN:-}" ] || append+=" swiotlb=force"
-	append+=" RUN=/src/$RUN"
+	append+=" ${APPEND:+$APPEND }RUN=/src/$RUN"
 
 	QEMU+=(-nodefaults -no-user-config -display none -nic none -no-reboot -m 2G
 	       -kernel "/cache/$KERNEL_DIR/vmlinuz" -initrd "$RUN/initramfs" -append "$append"
