@@ -25,7 +25,7 @@ pub enum Family {
 }
 
 impl Family {
-    fn of(gid: Gid) -> Self {
+    pub(super) fn of(gid: Gid) -> Self {
         match gid.to_ip() {
             IpAddr::V4(_) => Self::V4,
             IpAddr::V6(_) => Self::V6,
@@ -33,7 +33,7 @@ impl Family {
     }
 
     /// Converts a prefix length to one of a GID, or returns `None` if it is too long.
-    fn gid_bits(self, prefix_len: u8) -> Option<u8> {
+    pub(super) fn gid_bits(self, prefix_len: u8) -> Option<u8> {
         let bits = prefix_len.checked_add(if self == Self::V4 { 96 } else { 0 })?;
         (bits <= 128).then_some(bits)
     }

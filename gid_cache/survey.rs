@@ -16,6 +16,7 @@ use super::{
         Verdict, //
     },
     Basis,
+    Family,
     Gid,
     GidAttr,
     SelectError, //
@@ -162,13 +163,11 @@ impl<'a> Survey<'a> {
             }
             return best.map_or_else(|| self.furthest(), |(at, it)| Outcome::Chosen(at, it));
         };
-        match best {
-            Some((at, basis)) => match self.other_link(at).filter(|_| is_link_local_v6(to)) {
-                Some(other) => Outcome::Ambiguous(other),
-                None => Outcome::Chosen(at, basis),
-            },
-            None => self.obstacle(to),
-        }
+        let Some((at, basis)) = best else {
+            return self.obstacle(to);
+        };
+        let other = is_link_local_v6(to).then(|| self.other_link(at)).flatten();
+        other.map_or(Outcome::Chosen(at, basis), Outcome::Ambiguous)
     }
 
     fn obstacle(&self, to: Gid) -> Outcome {
@@ -205,11 +204,13 @@ impl<'a> Survey<'a> {
             .min_by_key(|(_, it)| (bits(it.entry.gid()) ^ bits(to), !it.is_allowed()))?;
         let test = it.verdict.err()?.test;
         let guard = rcu::read_lock();
-        let is_v4 = to.to_ip().is_ipv4();
-        let near =
-            addresses(it.entry.netdev_any_state(&guard).ok()?, is_v4, &guard).any(|(ip, len)| {
-                to.shares_prefix(ip.into(), len.saturating_add(if is_v4 { 96 } else { 0 }))
-            });
+        let family = Family::of(to);
+        let netdev = it.entry.netdev_any_state(&guard).ok()?;
+        let near = addresses(netdev, family == Family::V4, &guard).any(|(ip, len)| {
+            family
+                .gid_bits(len)
+                .is_some_and(|n| to.shares_prefix(ip.into(), n))
+        });
         (near && test != SelectError::NoRoute).then_some(Outcome::Excluded(at, test))
     }
 

@@ -177,7 +177,7 @@ impl<'a> Scope<'a> {
                 it.found = Found::Port;
             }
             match it.term.excludes {
-                true if names || it.covers.is_some() => return None,
+                true if names => return None,
                 true => {}
                 false => {
                     is_named |= names;
