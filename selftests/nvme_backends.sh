@@ -242,7 +242,7 @@ has_all() {
 
 # in_every_backend leave|unlink
 in_every_backend() {
-	local id workers
+	local id
 
 	serve_all
 	for id in 1 2 3; do
@@ -254,11 +254,10 @@ in_every_backend() {
 	reset_zones 1
 	dd if="$CACHED" iflag=nocache count=0 status=none
 
-	# One discard fills nvmet_wq.
-	read -r workers <"$CORE_WORKERS"
-	defer configure "${CORE_WORKERS%/*}" max_active="$workers"
-	configure "${CORE_WORKERS%/*}" max_active=1
+	# One discard fills nvmet_wq. The limit is restored before the thaw, so that the discard ends
+	# after that: until an item has, the workqueue starts no new one (see modules/wq_raised).
 	freeze "$FROZEN"
+	set_knob "$CORE_WORKERS" 1
 	send_discards 1 1 "$FREEZABLE" 1
 	has_all 1 io
 
