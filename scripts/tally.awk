@@ -7,8 +7,9 @@ function fail(what) {
 	failures[++failed] = what
 }
 
-/^# selftests: rdma_cm_rs: / { script = $4; plan = seen = bad = 0; next }
-/^# 1\.\.[0-9]+/ { plan = substr($2, 4) + 0 }
+/^# selftests: rdma_cm_rs: / { script = $4; plan = seen = bad = 0; progress[script] = " in its set-up"; next }
+/^# 1\.\.[0-9]+/ { plan = substr($2, 4) + 0; progress[script] = " in its first test" }
+/^# (not )?ok [0-9]+ / { progress[script] = " after \"" substr($0, 3) "\"" }
 /^# ok [0-9]+ / && !/# (SKIP|XFAIL|TODO)/ { seen++; passed++; next }
 /^# (not )?ok [0-9]+ / { seen++; bad++; fail(script ": " substr($0, 3)) }
 /^(not )?ok [0-9]+ selftests: / {
@@ -23,9 +24,9 @@ function fail(what) {
 END {
 	if (!split(expected, scripts))
 		fail("no test applies to this kernel")
-	for (i in scripts)
+	for (i = 1; i in scripts; i++)
 		if (!(scripts[i] in ended))
-			fail(scripts[i] ": did not finish")
+			fail(scripts[i] (scripts[i] in progress ? ": stopped" progress[scripts[i]] : ": did not start"))
 	for (i = 1; i <= failed; i++)
 		print "FAILED " failures[i]
 	printf "%d passed, %d failed\n", passed, failed
