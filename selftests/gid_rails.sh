@@ -231,6 +231,47 @@ own_names() {
 	talks "$rxe0" "$slot" 192.0.2.9 || fail "$REPLY"
 }
 
+# in_container SET_UP: sets `process` to one in the host's namespace, whose /etc and /opt start empty.
+in_container() {
+	ip netns exec "$host" unshare --mount bash -ec \
+		"mount -t tmpfs none /etc; mount -t tmpfs none /opt; $1; exec sleep 300" &
+	process=$!
+	defer stop "$process"
+	wait_until grep -qx sleep "/proc/$process/comm"
+}
+
+# NixOS has such links. Our own /opt has another answer.
+linked_names() {
+	local process
+
+	plain_rails
+	defer rm /opt/hosts
+	echo "192.0.2.137 pod.example" >/opt/hosts
+	AS=()
+	for link in /opt/hosts /etc/static/hosts ./static//../../../opt/hosts; do
+		in_container "echo 192.0.2.9 pod.example >/opt/hosts; ln -s /opt /etc/static; ln -s $link /etc/hosts"
+		gid 0 --json --netns "$process" pod.example
+		json_is 192.0.2.9 .destination
+	done
+	in_container "ln -s /etc/hosts /etc/hosts"
+	ends 2 "no host has that name" --netns "$process" pod.example
+}
+
+# Only the host's namespace has a way to the server.
+names_from_dns() {
+	local process
+
+	plain_rails
+	ip netns exec "$peer" dns_peer 198.51.100.9 203.0.113.9 192.0.2.137 >/tmp/dns &
+	defer stop $!
+	defer rm /tmp/dns
+	wait_until test -s /tmp/dns
+	in_container "echo nameserver 198.51.100.9 >/opt/resolv.conf; ln -s /opt/resolv.conf /etc"
+	AS=()
+	rxe=$rxe1 index_is 192.0.2.129 --netns "$process" node.example
+	talks "$rxe1" "$slot" 192.0.2.137 || fail "$REPLY"
+}
+
 different_slots() {
 	defer clear_rails
 	here "address add 192.0.2.1/25 dev r0" "address add 2001:db8:1::1/64 dev r1 nodad"
@@ -276,6 +317,8 @@ done
 t "a rail is refused for a peer on another network" separate_networks
 t "each address of a name is tried" two_addresses
 t "a name is looked up as the namespace or the process would" own_names
+t "a process's links in /etc lead where they do for it" linked_names
+t "each address that its name server gives is tried" names_from_dns
 t "lists, ports, a link's index and its other name are understood" spellings
 t "--dev can be repeated, and a link-local peer on two links needs its scope" ambiguities
 t "a rail does not reach an IPv6 address of this host's other rail" other_rail_of_this_host
