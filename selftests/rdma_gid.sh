@@ -97,6 +97,22 @@ causes() {
 	unusable "link down" 198.18.0.9
 }
 
+without_a_route() {
+	local prov='' bare='' device=''
+
+	gid 0 --json 233.252.0.1
+	json_is "192.0.2.1 multicast" '"\(.address) \(.reason)"'
+	add_dummy bare
+	add_rxe device "$bare"
+	change "route add 198.18.0.0/24 dev $bare"
+	gid 1 --json --dev "$device" 198.18.0.9
+	json_is "null unsuited" '"\(.index) \(.reason)"'
+	add_provider prov
+	settle
+	gid 0 --json --dev "$prov:1" fe80::9
+	json_is "$prov 1 subnet-prefix" '"\(.device) \(.port) \(.reason)"'
+}
+
 not_ours() {
 	local upper=''
 
@@ -285,6 +301,7 @@ if ! slow_kernel; then
 	t "no route, a tentative address and a link that is down are named" causes
 	t "so is a slot above 255" high_slot
 	t "and a GID that is the address of a point-to-point peer" not_ours
+	t "a multicast group and an InfiniBand GID need no route, and another family has none" without_a_route
 	t "--dev takes the values of NCCL_IB_HCA, and --index is right for each device" nccl_lists
 	t "a netdev stands for its device, in a bond too" netdevs
 	t "the example stops a script when there is no index" example
