@@ -33,9 +33,15 @@ impl Family {
     }
 
     /// Converts a prefix length to one of a GID, or returns `None` if it is too long.
-    pub(super) fn gid_bits(self, prefix_len: u8) -> Option<u8> {
+    fn gid_bits(self, prefix_len: u8) -> Option<u8> {
         let bits = prefix_len.checked_add(if self == Self::V4 { 96 } else { 0 })?;
         (bits <= 128).then_some(bits)
+    }
+
+    /// Tells whether two addresses of this family have the same prefix of that length.
+    pub(super) fn is_one_subnet(self, a: Gid, b: Gid, prefix_len: u8) -> bool {
+        self.gid_bits(prefix_len)
+            .is_some_and(|bits| a.shares_prefix(b, bits))
     }
 }
 
@@ -270,9 +276,7 @@ impl<'a, T> Contest<'a, T> {
 
         let is_near = |to: Gid| match reach {
             Reach::OnLink(_) if it.ip().is_none() => true,
-            Reach::OnLink(len) => family
-                .gid_bits(len)
-                .is_some_and(|n| gid.shares_prefix(to, n)),
+            Reach::OnLink(len) => family.is_one_subnet(gid, to, len),
             Reach::Unknown => gid.shares_prefix(to, 64),
             Reach::Gateway | Reach::No => false,
         };

@@ -206,11 +206,8 @@ impl<'a> Survey<'a> {
         let guard = rcu::read_lock();
         let family = Family::of(to);
         let netdev = it.entry.netdev_any_state(&guard).ok()?;
-        let near = addresses(netdev, family == Family::V4, &guard).any(|(ip, len)| {
-            family
-                .gid_bits(len)
-                .is_some_and(|n| to.shares_prefix(ip.into(), n))
-        });
+        let near = addresses(netdev, family == Family::V4, &guard)
+            .any(|(ip, len)| family.is_one_subnet(to, ip.into(), len));
         (near && test != SelectError::NoRoute).then_some(Outcome::Excluded(at, test))
     }
 

@@ -239,7 +239,7 @@ refusals() {
 	expect_match "$out" "^Usage: rdma-gid"
 	defer chmod 666 /dev/rdma_gid
 	chmod 600 /dev/rdma_gid
-	AS=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+	AS=("${NOBODY[@]}")
 	ends 2 "no permission" 192.0.2.9
 }
 

@@ -7,7 +7,6 @@
 # shellcheck source=selftests/lib/rdma_gid.sh
 . "$(dirname "$0")/lib/rdma_gid.sh"
 
-NOBODY=(setpriv --reuid 65534 --regid 65534 --clear-groups)
 link='' pod=''
 
 # everything COMMAND...: leaves the module's answer to an empty question, as COMMAND reads it, in `out`.

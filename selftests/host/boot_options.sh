@@ -23,7 +23,7 @@ without_ipv6() {
 
 # In the guest.
 ask_about_a_pods_device() {
-	local link='' pod='' device='' nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+	local link='' pod='' device=''
 
 	load rdma_cm_rs
 	add_netns pod
@@ -35,15 +35,16 @@ ask_about_a_pods_device() {
 	defer ip netns exec "$pod" rdma link delete "$device"
 	wait_until grep -q "^$device .* 192\.0\.2\.1 " "$DEBUGFS/rdma_cm_rs/gids"
 
-	expect_eq "$(ip netns exec "$pod" "${nobody[@]}" rdma-gid --index --dev "$device" 192.0.2.9)" 1
+	expect_eq "$(ip netns exec "$pod" "${NOBODY[@]}" rdma-gid --index --dev "$device" 192.0.2.9)" 1
 	expect_eq "$(rdma-gid --index --netns "$pod" 192.0.2.9)" 1
 	expect_match "$(rdma-gid --index 192.0.2.9 2>&1)" "another namespace \($device "
-	expect_match "$("${nobody[@]}" rdma-gid --dev "$device" 2>&1)" "no RDMA device or netdev is named"
+	expect_match "$("${NOBODY[@]}" rdma-gid --dev "$device" 2>&1)" "no RDMA device or netdev is named"
 	echo "all held"
 }
 
 exclusive_devices() {
-	booted_with ib_core.netns_mode=0 ". selftests/lib.sh; $(declare -f ask_about_a_pods_device); ask_about_a_pods_device"
+	booted_with ib_core.netns_mode=0 \
+		". selftests/lib/rdma_gid.sh; $(declare -f ask_about_a_pods_device); ask_about_a_pods_device"
 	expect_match "$output" "all held"
 }
 

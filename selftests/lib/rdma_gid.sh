@@ -7,6 +7,8 @@
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "${BASH_SOURCE[0]}")/gid.sh"
 
+# shellcheck disable=SC2034 # The test scripts use it.
+NOBODY=(setpriv --reuid 65534 --regid 65534 --clear-groups)
 AS=() rxe='' out='' err='' slot=''
 
 # gid STATUS ARGUMENT...: leaves what it prints in `out` and `err`.
