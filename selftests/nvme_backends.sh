@@ -190,13 +190,15 @@ reads() {
 }
 
 # With a long round trip, a write's data is still on its way when the other two commands arrive.
-# nvmet-rdma would wait for ever.
+# nvmet-rdma would wait for ever. The qdisc comes and goes only while rxe has no CM message to send.
 preempts_own_write() {
+	tc qdisc add dev "${LINK[$kind]}" root netem
+	defer tc qdisc delete dev "${LINK[$kind]}" root
+	defer wait_until target_is_idle
 	serve_all
 	connect 1 all
 	register 1
-	tc qdisc add dev "${LINK[$kind]}" root netem delay 200ms
-	defer tc qdisc delete dev "${LINK[$kind]}" root
+	tc qdisc change dev "${LINK[$kind]}" root netem delay 200ms
 	host 1 io send 1 "$WRITE" "$DISK" 8192 0 0 15
 	reserve 1 "$ACQUIRE" $((2 | 1 << 8)) 1 1
 	reserve 1 "$REGISTER" 0 0 1

@@ -151,27 +151,22 @@ reset() {
 	echo 1 >"$controller/reset_controller"
 }
 
-# lose_all add|delete LINK...
-lose_all() {
-	local link
-
-	for link in "${@:2}"; do
-		tc qdisc "$1" dev "$link" root netem loss 100%
-	done
+# Both ends are this host, so each now drops what the other sends, and no sender can tell.
+lose_packets() {
+	set_knob /proc/sys/net/ipv4/conf/all/accept_local 0
+	DEADLINE=60 wait_until state_is connecting
 }
 
 # The link stays down until the host has given up. siw's TCP is on the loopback device, so only
-# the ports' state changes there. An rxe device that sends a CM message into a link that is down
-# never sends another, so its link loses every packet instead.
+# the ports' state changes there. An rxe device whose link refuses a CM message never sends
+# another, so its packets are lost instead.
 link_down() {
 	if [ "$1" = siw ]; then
 		ip link set "${LINK[siw]}" down
 		wait_until grep -q DOWN "/sys/class/infiniband/${DEVICE[siw]}/ports/1/state"
 		ip link set "${LINK[siw]}" up
 	else
-		lose_all add "${LINK[$1]}" "${NEAR[$1]}"
-		DEADLINE=60 wait_until state_is 'resetting|connecting'
-		lose_all delete "${LINK[$1]}" "${NEAR[$1]}"
+		scoped lose_packets
 	fi
 }
 
