@@ -5,10 +5,7 @@
 //! C header: [`include/linux/moduleparam.h`](srctree/include/linux/moduleparam.h)
 
 use super::bindings;
-use core::net::{
-    IpAddr,
-    Ipv4Addr, //
-};
+use core::net::IpAddr;
 use kernel::{
     module_param::KernelParam,
     prelude::*,
@@ -88,9 +85,6 @@ const fn describe(
 
 fn parse(text: &str) -> Option<IpAddr> {
     let text = text.trim();
-    if let Some(digits) = text.strip_prefix("0x") {
-        return Some(Ipv4Addr::from(u32::from_str_radix(digits, 16).ok()?).into());
-    }
     let bare = text.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
     bare.unwrap_or(text).parse().ok()
 }
@@ -123,8 +117,7 @@ static OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
 
 /// Declares a module parameter that takes an IPv4 or IPv6 address, as a static [`AddressParam`].
 ///
-/// An IPv6 address may stand in brackets, and an IPv4 one may be a number such as `0xc0000201`.
-/// Anything else fails the loading with `EINVAL`.
+/// An IPv6 address may stand in brackets. Anything else fails the loading with `EINVAL`.
 ///
 /// [`AddressParam`]: crate::AddressParam
 ///
