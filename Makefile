@@ -74,7 +74,7 @@ unadopt: ## undo that
 run: ## show the module at work
 	@ONLY="$$(sed -n 's/^# modules: //p' scripts/guest/story)" scripts/vm -- scripts/guest/story
 
-test: ## run the tests (TESTS="a.sh b.sh", MATCH=regex, ONLY="module directories", QUICK=1)
+test: ## run the tests (TESTS="a.sh b.sh", MATCH=regex, ONLY="module directories", ALL=1)
 	@scripts/test $(TESTS)
 
 matrix: ## test on other kernels and on arm64 (ROWS="7.2 rt arm64 arm64-16k minimal headers")

@@ -7,8 +7,7 @@
  * raise no interrupt.
  */
 
-#include <linux/module.h>
-#include <rdma/ib_verbs.h>
+#include "device.h"
 
 #define CQ_SIZE 64
 
@@ -57,19 +56,7 @@ static int get_port_immutable(struct ib_device *ib, u32 port, struct ib_port_imm
 
 static int query_gid(struct ib_device *ib, u32 port, int index, union ib_gid *gid)
 {
-	gid->global.subnet_prefix = cpu_to_be64(0xfe80ULL << 48);
-	gid->global.interface_id = cpu_to_be64(port);
-	return 0;
-}
-
-static int query_pkey(struct ib_device *ib, u32 port, u16 index, u16 *pkey)
-{
-	*pkey = 0xffff;
-	return 0;
-}
-
-static int keep_pd(struct ib_pd *pd, struct ib_udata *udata)
-{
+	*gid = skeleton_gid(port);
 	return 0;
 }
 
@@ -80,16 +67,6 @@ static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attr, struct ib_u
 	qp->qp_num = atomic_inc_return(&number);
 	container_of(attr->send_cq, struct instant_cq, ib)->qp = qp;
 	return attr->send_cq == attr->recv_cq ? 0 : -EINVAL;
-}
-
-static int modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask, struct ib_udata *udata)
-{
-	return 0;
-}
-
-static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
-{
-	return 0;
 }
 
 static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct ib_send_wr **bad)
@@ -120,11 +97,6 @@ static int create_cq(struct ib_cq *cq, const struct ib_cq_init_attr *attr,
 	return 0;
 }
 
-static int destroy_cq(struct ib_cq *cq, struct ib_udata *udata)
-{
-	return 0;
-}
-
 /* The verbs leave it to the consumer to know which request a completion ends. */
 static int poll_cq(struct ib_cq *ib, int entries, struct ib_wc *wc)
 {
@@ -141,11 +113,6 @@ static int poll_cq(struct ib_cq *ib, int entries, struct ib_wc *wc)
 		wc->qp = cq->qp;
 	}
 	return count;
-}
-
-static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
-{
-	return 0;
 }
 
 static struct ib_mr *alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages)
@@ -176,45 +143,20 @@ static int dereg_mr(struct ib_mr *mr, struct ib_udata *udata)
 	return 0;
 }
 
-static struct ib_mr *get_dma_mr(struct ib_pd *pd, int access)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
-static struct ib_mr *reg_user_mr(struct ib_pd *pd, u64 start, u64 length, u64 iova, int access,
-				 struct ib_dmah *dmah, struct ib_udata *udata)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
 static const struct ib_device_ops operations = {
-	.owner = THIS_MODULE,
-	.driver_id = RDMA_DRIVER_UNKNOWN,
-
 	.alloc_mr = alloc_mr,
-	.alloc_pd = keep_pd,
 	.create_cq = create_cq,
 	.create_qp = create_qp,
-	.dealloc_pd = keep_pd,
 	.dereg_mr = dereg_mr,
-	.destroy_cq = destroy_cq,
-	.destroy_qp = destroy_qp,
-	.get_dma_mr = get_dma_mr,
 	.get_port_immutable = get_port_immutable,
 	.map_mr_sg = map_mr_sg,
-	.modify_qp = modify_qp,
 	.poll_cq = poll_cq,
 	.post_recv = post_recv,
 	.post_send = post_send,
 	.query_device = query_device,
 	.query_gid = query_gid,
-	.query_pkey = query_pkey,
 	.query_port = query_port,
-	.reg_user_mr = reg_user_mr,
-	.req_notify_cq = req_notify_cq,
 
-	.size_ib_pd = sizeof(struct ib_pd),
-	.size_ib_qp = sizeof(struct ib_qp),
 	INIT_RDMA_OBJ_SIZE(ib_cq, instant_cq, ib),
 };
 
@@ -240,10 +182,8 @@ static int plug(const char *text, const struct kernel_param *param)
 	instant = ib_alloc_device(instant, ib);
 	if (!instant)
 		return -ENOMEM;
-	instant->ib.node_type = RDMA_NODE_IB_CA;
-	instant->ib.phys_port_cnt = ports;
-	instant->ib.num_comp_vectors = 1;
 	ib_set_device_ops(&instant->ib, &operations);
+	skeleton_init(&instant->ib, ports, 0);
 	err = ib_register_device(&instant->ib, "instant", dma_device);
 	if (err)
 		ib_dealloc_device(&no_free_ptr(instant)->ib);

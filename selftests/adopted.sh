@@ -3,12 +3,11 @@
 #
 # The kernel's own modules, rebuilt to call rdma_cm_rs, under tests that others
 # wrote. Most of those pass on any kernel, so each check also names the entry
-# points that it must have reached. LONG=1 adds the kernel's own selftests, which
-# mostly sleep.
+# points that it must have reached. The long form adds rdma-core's Python tests and
+# the kernel's own selftests.
 #
 # needs: !CONFIG_KASAN
 # prepare: scripts/adopt --suite
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -246,7 +245,7 @@ nvme_over() {
 	echo 1 >"$STATS"
 	mark_log
 	expect_fail nvme_connect "$GATE"
-	log_has "Connect rejected: status $2 \\([^)]+\\) nvme status $((0x736f)) " || fail "$(kernel_log)"
+	expect_log "Connect rejected: status $2 \\([^)]+\\) nvme status $((0x736f)) "
 	expect_calls reject_msg consumer_reject_data
 }
 
@@ -270,8 +269,8 @@ load rdma_cm_rs
 # The gate also keeps `modprobe -r rdma_rxe` from unloading rdma_cm_rs and its counters.
 load rdma_rs_gate port="$GATE"
 
-t "rdma-core's Python tests give the same results adopted and unadopted" pyverbs
-[ -z "${LONG:-}" ] || t "the kernel's RDMA selftests give the same results adopted and unadopted" kselftests
+! is_long || t "rdma-core's Python tests give the same results adopted and unadopted" pyverbs
+! is_long || t "the kernel's RDMA selftests give the same results adopted and unadopted" kselftests
 t "rping, ucmatose and udaddy work between two namespaces" tools
 t "rxe copes with a link that goes down under traffic" link_down
 t "NVMe over rxe moves data, and both ends handle rejects" nvme_over rxe 28

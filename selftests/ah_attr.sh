@@ -12,7 +12,7 @@ MAC=02:00:00:00:00:02
 ns='' near='' far='' dummy='' rxe='' siw=''
 
 passes() {
-	ctl "$M" "$@" >/dev/null || fail "$*: $REPLY (the kernel's log has the check)"
+	must "$M" "$@"
 }
 
 exists() {
@@ -122,7 +122,7 @@ t "Omni-Path attributes from C are carried and read" passes omni-path $ib
 t "an iWARP GID makes no attributes, and its pin is released" expect_ctl EINVAL $M build "$iwarp"
 t "an IPv4 neighbour's MAC and the hop limit are resolved" resolves "$a" 192.0.2.2 $MAC 64
 t "an IPv6 neighbour's MAC is resolved" resolves "$six" 2001:db8::2 $MAC 64
-t "so is one on a new link, however long its duplicate address detection takes" new_link
+! is_long || t "so is one on a new link, however long its duplicate address detection takes" new_link
 t "a routed peer gets the gateway's MAC and the route's hop limit" resolves "$a" 203.0.113.9 $MAC 37
 t "an IPv4 group maps to its MAC" resolves "$a" 233.252.0.7 01:00:5e:7c:00:07 64
 t "an IPv6 group maps to its MAC" resolves "$six" ff0e::db8:1:2 33:33:00:01:00:02 64

@@ -76,10 +76,12 @@ static struct rdma_cm_id *request(const void *data, uint8_t len)
 
 static void send_hex(const char *hex)
 {
-	uint8_t data[UINT8_MAX];
+	uint8_t data[UINT8_MAX], len = 0;
 	struct event event;
 
-	request(data, parse_hex(hex, data));
+	for (; len < UINT8_MAX && sscanf(hex, "%2hhx", &data[len]) == 1; len++)
+		hex += strnlen(hex, 2);
+	request(data, len);
 	event = next_event(channel, DEADLINE_MS);
 	printf("%s %d ", name_of(&event), event.status);
 	print_data(&event);
@@ -167,13 +169,17 @@ static void burst(int count, int rejects)
 
 	if (!ids)
 		err(1, "calloc");
-	for (int i = 0; i < count; i++)
+	for (int i = 0; i < count; i++) {
 		ids[i] = resolve();
+		puts("resolved");
+	}
 	for (int i = 0; i < count; i++)
 		if (try_connect(ids[i], NULL, 0))
 			err(1, "rdma_connect");
-	while (rejects--)
+	while (rejects--) {
 		expect(channel, RDMA_CM_EVENT_REJECTED);
+		puts("answered");
+	}
 	puts("rejected");
 	pause();
 }

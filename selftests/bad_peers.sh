@@ -145,7 +145,14 @@ late_answers() {
 
 # Whether the consumer has that many ids, its listener included.
 holds_ids() {
-	[ "$(rdma resource show cm_id | grep -c "careless")" = "$1" ]
+	PROGRESS=$(rdma resource show cm_id | grep -c "careless")
+	[ "$PROGRESS" = "$1" ]
+}
+
+is_rejected() {
+	PROGRESS=$(<"$PEER_LOG")
+	PROGRESS=${#PROGRESS}
+	peer_said rejected
 }
 
 burst() {
@@ -156,7 +163,7 @@ burst() {
 	start "$1"
 	listen hold "$bound"
 	start_peer burst "$count" $((count - bound))
-	wait_until peer_said rejected
+	wait_until is_rejected
 	wait_until counted request -eq "$bound"
 	wait_until holds_ids $((1 + bound))
 

@@ -28,11 +28,11 @@ kept_past_remove() {
 	own_device
 	careless hoard
 	start_removal
-	expect_log "$DEVICE: removal has waited"
-	expect_log "$DEVICE: port 1 slot 0 is pinned by [^ ]*devices\.rs:[0-9]+"
+	wait_until log_has "$DEVICE: removal has waited"
+	wait_until log_has "$DEVICE: port 1 slot 0 is pinned by [^ ]*devices\.rs:[0-9]+"
 	# The reference itself, and the PD's and the CQ's.
-	expect_log "$DEVICE: 1 held by [^ ]*devices\.rs:[0-9]+"
-	expect_log "($DEVICE: 1 held by [^ ]*connections\.rs:[0-9]+.*){2}"
+	wait_until log_has "$DEVICE: 1 held by [^ ]*devices\.rs:[0-9]+"
+	wait_until log_has "($DEVICE: 1 held by [^ ]*queues\.rs:[0-9]+.*){2}"
 	expect_match "$(<"$DEBUGFS/rdma_cm_rs/references")" "$DEVICE 1 [0-9.]+ [^ ]*devices\.rs:[0-9]+"
 	careless poke
 	expect_match "$REPLY" "stale=true,true found=false pin=false state=true queues=true"
@@ -143,7 +143,7 @@ slow() {
 	echo "unloading" >/dev/kmsg
 	unload rdma_rs_careless
 	echo "unloaded" >/dev/kmsg
-	log_has 'unloading.*rdma_cm_rs: waiting for.*woke up.*unloaded' || fail "$(kernel_log)"
+	expect_log 'unloading.*rdma_cm_rs: waiting for.*woke up.*unloaded'
 }
 
 slow_subscriber() {

@@ -49,7 +49,7 @@ sends() {
 carries_data() {
 	serve "$1"
 	sends "$1" "$TO" 3 hello ${2:+own}
-	await "received hello" "server-established "
+	await "server received hello" "server-established "
 	cm disconnect
 	await "client-closing disconnected" "server-closing disconnected"
 }
@@ -67,7 +67,7 @@ with_librdmacm() {
 	serve "$1"
 	event want ESTABLISHED 0 abc "$len"
 	expect_eq "$(cm_peer connect "${NET[$1]}1" "$PORT" accept:3)" "$want"
-	await "server-closing disconnected" flushed
+	await "server-closing disconnected" "server flushed"
 }
 
 # mirrored DRIVER SERVER CLIENT GID_PREFIX
@@ -164,9 +164,9 @@ has_group() {
 multicast() {
 	local want=$'established 0 \nSome(::ffff:233.252.0.1) 16777215 0x1234567'
 
-	expect_cm "$want" join "$RXE:0" 233.252.0.1 send-only
+	expect_cm "$want" join "$RXE" 233.252.0.1 send-only
 	expect_fail has_group
-	expect_cm "$want" join "$RXE:0" 233.252.0.1 full
+	expect_cm "$want" join "$RXE" 233.252.0.1 full
 	has_group
 	cm close
 	expect_fail has_group
@@ -278,7 +278,7 @@ over_a_vlan() {
 	EOF
 	wait_until ctl rdma_rs_cm listen rc "198.18.0.1:$PORT" 16 >/dev/null
 	sends "$1" "198.18.0.1:$PORT" 1 tagged
-	await "received tagged"
+	await "server received tagged"
 }
 
 in_netns() {
@@ -297,12 +297,12 @@ across_namespaces() {
 	expect_cm EADDRNOTAVAIL listen rc "198.18.1.2:$PORT" 16
 	in_netns "$ns" listen rc "198.18.1.2:$PORT" 16
 	expect_cm "established 196 a" connect rc "198.18.1.2:$PORT" accept:1 send=across
-	await "received across"
+	await "server received across"
 
 	# No neighbour has this address.
 	cm overlap "198.18.1.3:$PORT" accept:0 1
 	expect_cm ETIMEDOUT connect rc "198.18.1.3:$PORT" accept:0
-	await "client-error ETIMEDOUT"
+	await "client failed -ETIMEDOUT"
 
 	# A new MAC for the next hop is reported, and ends nothing.
 	ip neighbour replace 198.18.1.2 dev "$near" lladdr 02:00:00:00:00:01
@@ -319,21 +319,9 @@ across_namespaces() {
 }
 
 bond_fails_over() {
-	local bond first second device to=198.18.3.1:$PORT
+	local bond second device to=198.18.3.1:$PORT
 
-	add_dummy first
-	add_dummy second
-	unique bond b
-	defer del_link "$bond"
-	ip -batch - <<-EOF
-		link add $bond type bond mode active-backup fail_over_mac active
-		link set $first down
-		link set $second down
-		link set $first master $bond
-		link set $second master $bond
-		address add 198.18.3.1/24 dev $bond
-		link set $bond up
-	EOF
+	add_bond bond second 198.18.3.1/24
 	add_siw device "$bond"
 	defer reset_cm
 	cm listen rc "$to" 16
@@ -406,7 +394,7 @@ tcm "a listener keeps to its address, family and node type" listener_options
 t "a callback can reopen a listener and a registration that it has dropped" \
 	expect_cm "Ok(()) Ok(())" reopen "$RXE:$PORT" "$RXE:$PORT"
 t "and likewise a wildcard listener" expect_cm "Ok(()) Ok(())" reopen "0.0.0.0:$PORT" "$RXE:$PORT"
-tcm "bad arguments and calls out of turn are errors" expect_cm "" misuse "$RXE:$PORT"
+tcm "bad arguments and calls out of turn are errors" cm misuse "$RXE:$PORT"
 tcm "a multicast group is joined and left" multicast
 tcm "a waiting connect times out, and the kept request closes" peer_gives_up
 tcm "siw: the peer leaves without waiting for the answer" siw_peer_vanishes

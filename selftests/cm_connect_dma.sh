@@ -2,8 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # cm_connect.sh through real DMA.
-#
-# sanitizers: no, cm_connect.sh runs there, and verbs_dma.sh and hardware.sh check the mappings
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"

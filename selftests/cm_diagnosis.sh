@@ -14,11 +14,11 @@ RXE=${NET[rxe]}1 SIW=${NET[siw]}1
 GID=0000:0000:0000:0000:0000:ffff:c000:020
 WORD='[^ '$'\n]+' ANY='[^'$'\n]*'
 
+start_afresh
 load rdma_cm_rs
 load rdma_rs_cm
-load rdma_rs_cm_c
 add_devices
-ctl rdma_rs_cm_c listen $C
+c_listens $C
 
 # has_line FILE REGEX: whether a line that is not yet in `old` matches, after its first word.
 has_line() {
@@ -111,7 +111,7 @@ failed_request() {
 	cm listen rc "0.0.0.0:$RUST" 16
 	# The server's buffer takes 64 bytes.
 	cm connect rc "$RXE:$RUST" accept:0 "send=${ALPHABET::100}"
-	await flushed
+	await "server flushed"
 	wait_until has_line connections "rdma_rs_cm established $ANY $RXE:$RUST $WORD $WORD $WORD [0-9]+ $WORD 0 0"
 	cm close
 	wait_until has_line connection_history "failed $ANY; a request had failed: $ANY"

@@ -30,8 +30,8 @@ connects() {
 	local out="path fe80::a>fe80::b a0>b0 pkey=ffff $SERVICE $SA $LOCAL"
 	local in="path fe80::b>fe80::a b0>a0 pkey=ffff $SERVICE $SA $LOCAL"
 
-	server listen "$B"
-	client connect "$A" "$B" accept:196
+	listen "$B"
+	connect "$A" "$B" accept:196
 	sees "listener new - -" "listener bound $B - gids fe80::b>::" \
 		"client new - -" \
 		"client address $A $B $there" \
@@ -47,8 +47,8 @@ connects() {
 }
 
 wildcards() {
-	server listen "$ANY"
-	client connect - "$B" accept:0
+	listen "$ANY"
+	connect - "$B" accept:0
 	sees "listener bound $ANY -" \
 		"client address fe80::a,ffff,+([0-9]) $B gids fe80::a>fe80::b" \
 		"server request $B fe80::a,ffff,0 gids fe80::b>fe80::a path *"
@@ -59,16 +59,16 @@ wildcards() {
 second_gid() {
 	local from=fe80::1:a,ffff,5000 out="fe80::1:a>fe80::b" in="fe80::b>fe80::1:a"
 
-	server listen "$B"
-	client connect "$from" "$B" accept:0
+	listen "$B"
+	connect "$from" "$B" accept:0
 	sees "client established $from $B gids $out path $out a1>b0 * $SA hops=1 $GLOBAL" \
 		"server established $B * gids $in path $in b0>a1 * $SA hops=255 $GLOBAL"
 	exchange "b0>a1 pkey=ffff sl=3 $in"
 }
 
 partition() {
-	server listen "$ANY"
-	client connect fe80::a,8001,5000 fe80::b,8001,7000 accept:0
+	listen "$ANY"
+	connect fe80::a,8001,5000 fe80::b,8001,7000 accept:0
 	sees "client established fe80::a,8001,5000 fe80::b,8001,7000 * pkey=8001 *" \
 		"server established fe80::b,8001,7000 fe80::a,8001,0 * pkey=8001 *"
 	exchange "b0>a0 pkey=8001 sl=3"
@@ -87,37 +87,37 @@ rejection() {
 rejects() {
 	local reject want
 
-	server listen "$B"
+	listen "$B"
 	for reject in 0:28 1:28 148:28 149:28 3:35 0:3 2:10; do
 		rejection want "${reject%:*}" "${reject#*:}"
 		if [ "$1" = client ]; then
-			client connect - "$B" "reject:$reject"
+			connect - "$B" "reject:$reject"
 		else
-			client connect - "$B" accept:0 "reject:$reject"
+			connect - "$B" accept:0 own "then=reject:$reject"
 		fi
 		sees "$1 $want"
 	done
 }
 
 unanswered() {
-	client connect "$A" "$B" accept:0
+	connect "$A" "$B" accept:0
 	sees "client rejected 8 other 148 "
 	start_over
-	server listen fe80::a,ffff,7000
-	client connect - "$B" accept:0
+	listen fe80::a,ffff,7000
+	connect - "$B" accept:0
 	sees "client rejected 8 other 148 "
-	server listen "$B"
-	client connect - "$B" drop
+	listen "$B"
+	connect - "$B" drop
 	sees "client rejected 28 consumer 148 "
-	client connect - "$B" accept:0 drop
+	connect - "$B" accept:0 own then=drop
 	sees "server rejected 28 consumer 148 "
 }
 
 request_size() {
-	server listen "$B"
-	client connect - "$B" len:92
+	listen "$B"
+	connect - "$B" len:92
 	sees "server data 92 0000 ${ALPHABET:0:90}"
-	client connect - "$B" len:93
+	connect - "$B" len:93
 	sees "client failed -EINVAL"
 }
 
@@ -129,8 +129,8 @@ first_bytes() {
 		[006f]="client rejected 28 *")
 
 	for head in "${!outcome[@]}"; do
-		server listen "$B"
-		client connect - "$B" "head:$head"
+		listen "$B"
+		connect - "$B" len:2 "head=$head"
 		if [ "$CLIENT" = rust ]; then
 			sees "client failed -EINVAL"
 		else
@@ -140,8 +140,8 @@ first_bytes() {
 			expect_fail has_line "${MODULE[$SERVER]}" "server request *"
 		start_over
 	done
-	server listen "$B"
-	client connect - "$B" head:0058
+	listen "$B"
+	connect - "$B" len:2 head=0058
 	sees "server data 92 0058 "
 }
 
@@ -153,10 +153,10 @@ expect_attr() {
 
 # attr_from SLOT SOURCE DESTINATION: leaves the attributes as the GID's only holder.
 attr_from() {
-	client connect "$2,ffff,0" "$3,ffff,7000" -
+	connect "$2,ffff,0" "$3,ffff,7000" -
 	sees "client route * path $2>$3 *"
 	client ah from "$1" client
-	client close
+	client close all
 }
 
 address_attributes() {
@@ -179,8 +179,8 @@ address_attributes() {
 	client ah drop 0
 	wait_until fabric_says "0 0" refs iba
 
-	server listen "$ANY"
-	client connect "$A" fe80::1:b,ffff,7000 hold
+	listen "$ANY"
+	connect "$A" fe80::1:b,ffff,7000 hold
 	sees "server data * hold"
 	server ah from 0 server
 	expect_ctl "dlid=a0 bits=1 sl=3 rate=6 slot=2 fe80::1:b>fe80::a hops=255 $GLOBAL" \
@@ -191,22 +191,22 @@ own_path() {
 	local rest="pkey=ffff $SERVICE sl=5 mtu=4096 rate=3 life=12"
 
 	fabric sa silent
-	server listen "$B"
-	client connect "$A" "$B" accept:0 path:b0:0
+	listen "$B"
+	connect "$A" "$B" accept:0 path=b0:0
 	sees "client route * path fe80::a>fe80::b a1>b0 $rest hops=0 flow=7 class=8" \
 		"server request * path fe80::b>fe80::a b0>a1 $rest hops=0 flow=7 class=8"
 	exchange "b0>a1 pkey=ffff sl=5"
 	start_over
 
-	server listen "$B"
-	client connect "$A" "$B" accept:0 path:b1:2
+	listen "$B"
+	connect "$A" "$B" accept:0 path=b1:2
 	exchange "b1>a1 pkey=ffff sl=5 fe80::b>fe80::a"
 	expect_ctl 0 rdma_rs_fabric queries
 }
 
 # no_path ERROR SOURCE DESTINATION [OPTION]
 no_path() {
-	client connect "$2" "$3" accept:0 "${@:4}"
+	connect "$2" "$3" accept:0 "${@:4}"
 	sees "client failed -$1"
 	start_over
 }
@@ -220,15 +220,15 @@ failed_queries() {
 	no_path EINVAL "$A" "$B"
 	expect_ctl 3 rdma_rs_fabric queries
 	fabric sa silent
-	no_path ETIMEDOUT "$A" "$B" ms:100
+	no_path ETIMEDOUT "$A" "$B" query=100
 	expect_ctl 14 rdma_rs_fabric queries
 }
 
 every_rep_lost() {
 	fabric hurry 1
 	fabric lose 1000
-	server listen "$B"
-	client connect "$A" "$B" accept:0
+	listen "$B"
+	connect "$A" "$B" accept:0
 	sees "server unreachable"
 	expect_fail has_line "${MODULE[$CLIENT]}" "client established *"
 }
@@ -236,25 +236,25 @@ every_rep_lost() {
 # The REP goes to the old LID. A new connect finds the new one.
 lid_change() {
 	fabric hurry 1
-	server listen "$B"
-	client connect "$A" "$B" hold
+	listen "$B"
+	connect "$A" "$B" hold
 	sees "server data * hold"
 	defer fabric lid iba a0
 	fabric lid iba 1a0
-	server answer accept:0
+	server held accept:0
 	sees "server unreachable"
 	start_over
 
 	fabric hurry 0
-	server listen "$B"
-	client connect "$A" "$B" accept:0
+	listen "$B"
+	connect "$A" "$B" accept:0
 	exchange "b0>1a0 pkey=ffff sl=3"
 }
 
 port_down_in_query() {
 	defer fabric up iba
 	fabric down iba
-	no_path ETIMEDOUT "$A" "$B" ms:100
+	no_path ETIMEDOUT "$A" "$B" query=100
 	fabric up iba
 	defer fabric up ibb
 	fabric down ibb
@@ -270,8 +270,8 @@ both() {
 }
 
 start_connect() {
-	server listen "fe80::b,ffff,$PORT"
-	client connect fe80::a,ffff,0 "fe80::b,ffff,$PORT" "$1"
+	listen "fe80::b,ffff,$PORT"
+	connect fe80::a,ffff,0 "fe80::b,ffff,$PORT" "$1"
 	sees "server data * $1"
 }
 
@@ -287,7 +287,7 @@ port_down_in_connect() {
 	both start_connect hold
 	defer fabric up iba
 	fabric down iba
-	both server answer accept:0
+	both server held accept:0
 	both expect_fail has_established
 	fabric up iba
 	both exchange "b0>a0 pkey=ffff sl=3"
@@ -302,7 +302,7 @@ removal_in_query() {
 
 	add_adapter ibc c
 	fabric sa silent
-	client connect fe80::c,ffff,0 "$B" accept:0 &
+	connect fe80::c,ffff,0 "$B" accept:0 &
 	pid=$!
 	wait_until was_queried
 	fabric del ibc
@@ -317,12 +317,12 @@ close_in_query() {
 	add_adapter ibc c
 	fabric reset
 	fabric sa silent
-	client connect fe80::c,ffff,0 "$B" accept:0 &
+	connect fe80::c,ffff,0 "$B" accept:0 &
 	connect=$!
 	wait_until was_queried
 	"${@:-:}" &
 	removal=$!
-	client close
+	client close all
 	wait "$connect"
 	wait "$removal"
 	del_adapter ibc
@@ -344,16 +344,16 @@ was_queried() {
 
 removal_in_connect() {
 	add_adapter ibc c
-	server listen "$B"
-	client connect fe80::c,ffff,0 "$B" hold
+	listen "$B"
+	connect fe80::c,ffff,0 "$B" hold
 	sees "server data * hold"
 	fabric del ibc
 	sees "client removed" "server rejected 4 other 148 "
 	start_over
 
 	add_adapter ibc c
-	server listen fe80::c,ffff,7000
-	client connect "$A" fe80::c,ffff,7000 hold
+	listen fe80::c,ffff,7000
+	connect "$A" fe80::c,ffff,7000 hold
 	sees "server data * hold"
 	fabric del ibc
 	sees "listener removed" "server removed" "client rejected 28 consumer 148 "
@@ -362,7 +362,7 @@ removal_in_connect() {
 over_ip() {
 	local out="fe80::a>fe80::b" in="fe80::b>fe80::a"
 
-	server listen 192.0.2.2:7000
+	listen 192.0.2.2:7000
 	ip_connect 7000
 	sees "client established 192.0.2.1:5000 192.0.2.2:7000 gids $out path $out a0>b0 *" \
 		"server established 192.0.2.2:7000 192.0.2.1:5000 gids $in path $in b0>a0 *" \
@@ -371,35 +371,35 @@ over_ip() {
 }
 
 ip_request_to_a_gid() {
-	server listen "$B"
+	listen "$B"
 	FROM=0 ip_connect 7000
 	sees "client rejected 8 other 148 "
-	expect_fail has_line rdma_rs_ib "server request *"
+	expect_fail has_line rdma_rs_cm "server request *"
 
-	server listen 192.0.2.2:7000
+	listen 192.0.2.2:7000
 	ip_connect 7000
 	sees "server established 192.0.2.2:7000 *"
-	client connect - "$B" accept:0
+	connect - "$B" accept:0
 	sees "server established $B *"
 }
 
 other_namespace() {
-	far_client connect - "$B" accept:0
+	CALL=far_client connect - "$B" accept:0
 	sees "client failed -EOPNOTSUPP"
 }
 
 datagrams() {
-	server listen "$B" ud
-	client connect "$A" "$B" accept:136 ud
+	listen "$B" ud
+	KIND=ud connect "$A" "$B" accept:136
 	sees "server request $B - gids fe80::b>::" "server data 216 0000 accept:136" \
 		"client reply 136 ${ALPHABET:0:136}" "server received hello"
 	expect_ctl "a0>b0 pkey=ffff sl=3" rdma_rs_fabric last
-	client connect fe80::1:a,ffff,0 "$B" reject:2:28 ud
+	KIND=ud connect fe80::1:a,ffff,0 "$B" reject:2:28
 	sees "client rejected 2 consumer 136 ab"
-	client connect - fe80::b,ffff,7001 accept:0 ud
+	KIND=ud connect - fe80::b,ffff,7001 accept:0
 	sees "client rejected 1 other 136 "
 	# rdma_cm would reject each of its requests.
-	expect_ctl EINVAL "${MODULE[$SERVER]}" listen ::,ffff,7002 ud
+	expect_ctl EINVAL "${MODULE[$SERVER]}" listen ud ::,ffff,7002 16
 }
 
 samples() {
@@ -408,7 +408,7 @@ samples() {
 	sees "client established *"
 	client send hello
 	sees "client received hello"
-	client reset
+	start_over
 
 	mark_log
 	load rdma_client_rs address=0xc0000202
@@ -416,7 +416,7 @@ samples() {
 	expect_ctl "b0>b0 pkey=ffff sl=3" rdma_rs_fabric last
 
 	load rdma_ud_echo_rs
-	ip_connect 7174 ud
+	KIND=ud ip_connect 7174
 	sees "client received hello"
 	expect_ctl "b0>a0 pkey=ffff sl=3" rdma_rs_fabric last
 }
@@ -431,11 +431,11 @@ beside_roce() {
 	defer fabric up ibb
 	fabric down iba
 	fabric down ibb
-	client connect - fe80::dead,ffff,7000 accept:0
+	connect - fe80::dead,ffff,7000 accept:0
 	sees "client failed -ENODEV"
 	# Rust goes no further with it.
 	if [ "$CLIENT" = rust ]; then
-		expect_fail has_line rdma_rs_ib "client address *"
+		expect_fail has_line rdma_rs_cm "client address *"
 	else
 		sees "client address *"
 	fi
@@ -444,8 +444,8 @@ beside_roce() {
 shopt -s extglob
 load rdma_cm_rs
 load rdma_rs_fabric
-load rdma_rs_ib_c
-load rdma_rs_ib
+load rdma_rs_cm_c
+load rdma_rs_cm
 add_adapter iba a
 add_adapter ibb b
 add_ip_addresses
@@ -481,6 +481,6 @@ tib rust rust "a close ends a path query at once, also as the device goes" close
 tib rust rust "a listener on a GID takes no IP request, and can share its number" ip_request_to_a_gid
 tib rust rust "InfiniBand addresses are refused in another namespace" other_namespace
 tib rust rust "UD finds a peer and sends to it, or is rejected" datagrams
-tib rust rust "bad addresses and paths are refused" expect_ctl "" rdma_rs_ib misuse
+tib rust rust "bad addresses and paths are refused" must rdma_rs_cm misuse-ib
 tib rust rust "the echo samples work unchanged" samples
 run_tests

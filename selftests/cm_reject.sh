@@ -14,9 +14,8 @@ RXE=${NET[rxe]}1 SIW=${NET[siw]}1
 
 load rdma_cm_rs
 load rdma_rs_cm
-load rdma_rs_cm_c
 add_devices
-ctl rdma_rs_cm_c listen $C
+c_listens $C
 
 rust_listens() {
 	cm listen rc "0.0.0.0:$RUST" 16
@@ -126,13 +125,13 @@ rust_rejects_a_response() {
 
 	start_peer listen "$RXE" "$USER"
 	expect_peer listening
-	expect_cm "closed locally" connect rc "$RXE:$USER" accept:3 own then=refuse
+	expect_cm "closed locally" connect rc "$RXE:$USER" accept:3 own then=reject:149
 	await "client-response abc Ok(())"
-	event want REJECTED 28 no 148
+	event want REJECTED 28 retry 148
 	expect_peer "$want"
 
 	want=
-	expect_cm "closed locally" connect rc "$RXE:$USER" accept:3 own then=ignore
+	expect_cm "closed locally" connect rc "$RXE:$USER" accept:3 own then=drop
 	event want REJECTED 28 "" 148
 	expect_peer "$want"
 }
@@ -143,7 +142,7 @@ peer_rejects_a_response() {
 	rust_listens
 	event want CONNECT_RESPONSE 0 abc 196
 	expect_eq "$(cm_peer -t refuse connect "$RXE" "$RUST" accept:3)" "$want"
-	await 'server-closing rejected by the peer: "no"' flushed
+	await 'server-closing rejected by the peer: "no"' "server flushed"
 }
 
 null_data_from_c() {
@@ -152,37 +151,48 @@ null_data_from_c() {
 }
 
 names_and_consumer_data() {
-	expect_ctl "" rdma_rs_cm_c decode "$RXE"
-	expect_ctl "status -104: data" rdma_rs_cm_c decode "$SIW"
+	expect_ctl "" rdma_rs_cm_c decode rc "$RXE:0"
+	expect_ctl "status -104: data" rdma_rs_cm_c decode rc "$SIW:0"
 	# With UNREACHABLE the status is SIDR's, in which 2 is a reject and 28 nothing.
-	expect_ctl $'status 2: \nstatus 2: data\nstatus 28: \nstatus 28: ' rdma_rs_cm_c decode-ud "$RXE"
+	expect_ctl $'status 2: \nstatus 2: data\nstatus 28: \nstatus 28: ' rdma_rs_cm_c decode ud "$RXE:0"
 }
 
 V4=0000:0000:0000:0000:0000:ffff
 V6=2001:0db8:0001:0000:0000:0000:0000
 
+# Leaves C's line for its latest request in REPLY. It logs another if the GIDs are not ib_core's.
+last_request() {
+	must rdma_rs_cm_c log
+	[[ $REPLY != *"other GIDs"* ]] || fail "$REPLY"
+	REPLY=${REPLY##*server request}
+	REPLY=${REPLY%%$'\n'*}
+}
+
 roce_gids_from_c() {
-	expect_ctl "$V4:c000:0202 $V4:c000:0201" rdma_rs_cm_c resolve "${NET[rxe]}2" "$RXE"
-	expect_ctl "$V6:0002 $V6:0001" rdma_rs_cm_c resolve "${NET6[rxe]}"{2,1}
+	expect_ctl "$V4:c000:0202 $V4:c000:0201" rdma_rs_cm_c resolve "${NET[rxe]}"{2,1}:0
+	expect_ctl "$V6:0002 $V6:0001" rdma_rs_cm_c resolve "[${NET6[rxe]}"{2,1}]:0
 	expect_cm "Consumer 28 148 a" connect rc "$RXE:$C" reject:1:28 "src=${NET[rxe]}2:0"
-	expect_ctl "$V4:c000:0201 $V4:c000:0202" rdma_rs_cm_c last
+	last_request
+	expect_match "$REPLY" " gids ::ffff:$RXE>::ffff:${NET[rxe]}2 "
 }
 
 iwarp_gids_from_c() {
 	local gid
 
 	read -r gid <"/sys/class/infiniband/${DEVICE[siw]}/ports/1/gids/0"
-	expect_ctl "$gid $gid" rdma_rs_cm_c resolve "${NET[siw]}2" "$SIW"
+	expect_ctl "$gid $gid" rdma_rs_cm_c resolve "${NET[siw]}"{2,1}:0
 	expect_cm "Consumer -104 1 a" connect rc "$SIW:$C" reject:1:28
-	expect_match "$(ctl rdma_rs_cm_c last)" "^$gid [0:]+\$"
+	last_request
+	# The GID is the MAC, and then zeros.
+	expect_match "$REPLY" " gids $(printf '%x:%x:%x' "0x${gid:0:4}" "0x${gid:5:4}" "0x${gid:10:4}")::>::\$"
 }
 
 infiniband_gids() {
 	local prefix=fe80:0000:0000:0000:0002:c900:0000
 
 	load rdma_rs_provider count=1
-	expect_ctl "$prefix:0001 $prefix:0077" rdma_rs_cm_c resolve "ib:$prefix:"{1,77}
-	expect_ctl "" rdma_rs_cm_c decode "ib:$prefix:1"
+	expect_ctl "$prefix:0001 $prefix:0077" rdma_rs_cm_c resolve "$prefix:"{1,77},ffff,0
+	expect_ctl "" rdma_rs_cm_c decode rc "$prefix:1,ffff,0"
 }
 
 gate_rejects() {

@@ -2,8 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The echo servers and the client, against rdma-core's unmodified programs.
-#
-# sanitizers: no, the stress test runs the samples there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -12,17 +10,6 @@
 
 declare -A ipv4=([rxe]=192.0.2.1 [siw]=198.51.100.1) ipv6=([rxe]=2001:db8:1::1 [siw]=2001:db8:2::1)
 declare -A link device port=([rxe]=7500 [siw]=7600)
-
-holds_nothing() {
-	local all
-
-	all=$(printf 'resource show %s\n' pd cq qp | rdma -b -) || fail "rdma failed"
-	[[ $all != *"[$1]"* ]]
-}
-
-has_gid() {
-	[[ $(<"$DEBUGFS/rdma_cm_rs/gids") == *"$1"* ]]
-}
 
 # client ADDRESS PORT: loads rdma_client_rs.
 client() {
@@ -68,7 +55,7 @@ limit() {
 	occupy "${ipv4[$1]}" "$p"
 	mark_log
 	expect_fail client "${ipv4[$1]}" "$p"
-	log_has "rdma_client_rs: ${ipv4[$1]} port $p: rejected.*busy" || fail "$(kernel_log)"
+	expect_log "rdma_client_rs: ${ipv4[$1]} port $p: rejected.*busy"
 	kill "$started"
 	wait_until holds_nothing rdma_echo_rs
 	stock_client "${ipv4[$1]}" "$p"
@@ -85,7 +72,7 @@ greets() {
 
 	mark_log
 	expect_fail client "${ipv4[$1]}" "$p"
-	log_has "port $p: .*(listen|refused)" || fail "$(kernel_log)"
+	expect_log "port $p: .*(listen|refused)"
 	start rdma_server -s "${ipv4[$1]}" -p "$p"
 	wait_until shows cm_id "LISTEN.*:$p"
 	client "${ipv4[$1]}" "$p"

@@ -1,7 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # modules: rdma_gids_rs rdma_rs_gate
-# sanitizers: no, other scripts make the same calls there
 #
 # What must work on a kernel without debugfs, tracing or IPv6.
 
@@ -10,7 +9,7 @@
 
 GID=0000:0000:0000:0000:0000:ffff:c000:0201
 
-has_gid() {
+sysfs_has_gid() {
 	grep -qsx "$GID" "/sys/class/infiniband/$device/ports/1/gids/1"
 }
 
@@ -37,7 +36,7 @@ link='' device=''
 load rdma_cm_rs
 add_dummy link 192.0.2.1/24
 add_rxe device "$link"
-wait_until has_gid
+wait_until sysfs_has_gid
 
 t "a Rust consumer finds a GID and its netdev" consumer_finds
 t "rdma-gid finds the source for a peer, and none without a route" command_finds

@@ -10,7 +10,6 @@
 # range of addresses for both would take in whatever was loaded between them.
 #
 # needs: CONFIG_FAILSLAB
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"

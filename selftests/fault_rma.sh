@@ -4,7 +4,6 @@
 # Each allocation of a pool, a shared queue, a buffer and a transfer fails once.
 #
 # needs: CONFIG_FAILSLAB
-# quick: no, it takes minutes
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"

@@ -1,7 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # needs: CONFIG_FAILSLAB
-# timeout: 600
 #
 # Each allocation of the GID cache fails once.
 #

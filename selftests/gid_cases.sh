@@ -102,7 +102,7 @@ full_table() {
 }
 
 # Sets bond, slaves and devices: an active-backup bond whose first slave is active.
-add_bond() {
+add_bonded_rxe() {
 	local one='' two='' first='' second=''
 
 	unique bond b
@@ -120,7 +120,7 @@ add_bond() {
 bond_failover_and_slave_deletion() {
 	local bond='' slaves devices
 
-	add_bond
+	add_bonded_rxe
 	all_say "netdev=$bond" find_port "${devices[0]}" gid=192.0.2.1
 	all_say -ENOENT find_port "${devices[1]}" gid=192.0.2.1
 	hold 0 rust find_port "${devices[0]}" gid=192.0.2.1

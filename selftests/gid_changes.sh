@@ -115,6 +115,12 @@ refill() {
 	done
 }
 
+has_caught_up() {
+	consumer status
+	field PROGRESS added
+	says "added=$((16 + 512)) removed=512 replays=1 resyncs=0" status
+}
+
 backlog_and_history_are_bounded() {
 	local lines
 
@@ -126,7 +132,7 @@ backlog_and_history_are_bounded() {
 	consumer stall 1
 	refill 32
 	consumer stall 0
-	wait_until says "added=$((16 + 512)) removed=512 replays=1 resyncs=0" status
+	wait_until has_caught_up
 
 	consumer stall 1
 	refill 33

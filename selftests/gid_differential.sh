@@ -4,8 +4,6 @@
 # The cache against ib_core under random changes.
 #
 # SEED picks the changes, and CHANGES their number.
-#
-# sanitizers: no, the stress test makes the same changes and comparisons
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"

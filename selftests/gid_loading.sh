@@ -56,8 +56,9 @@ neutrality() {
 }
 
 clean_unloads() {
-	local i cycles=20 siw=''
+	local i cycles=6 siw=''
 
+	! is_long || cycles=20
 	! slow_kernel || cycles=2
 	add_dummy link 192.0.2.1/24
 	add_rxe device "$link"

@@ -2,9 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Lookups from Rust and C on every link layer, against ib_core and sysfs.
-#
-# sanitizers: no, the stress test makes the same lookups in fewer processes
-# timeout: 600
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"

@@ -4,7 +4,6 @@
 # The source GID on a host with two rails, against real QPs to a peer in another namespace.
 #
 # needs: CONFIG_IP_MULTIPLE_TABLES CONFIG_IPV6_MULTIPLE_TABLES CONFIG_NET_VRF
-# sanitizers: no, pure logic
 
 # shellcheck source=selftests/lib/rdma_gid.sh
 . "$(dirname "$0")/lib/rdma_gid.sh"

@@ -284,7 +284,7 @@ random_worlds() {
 
 	RANDOM=${SEED:-1}
 	add_world
-	for ((round = 1; round <= ${ROUNDS:-24}; round++)); do
+	for ((round = 1; round <= ROUNDS; round++)); do
 		# shellcheck disable=SC2086 # It is a list.
 		change_world $1
 		compare "${@:2}"
@@ -295,6 +295,8 @@ random_worlds() {
 	done
 }
 
+! is_long || : "${ROUNDS:=24}"
+: "${ROUNDS:=10}"
 load_consumer
 without_event_checks
 modprobe -a dummy 8021q macvlan vrf

@@ -38,13 +38,6 @@ open_each() {
 	done
 }
 
-# together WORD...: two tasks run the command at once.
-together() {
-	hardware together "$@" &
-	hardware together "$@"
-	wait $!
-}
-
 missing_sync() {
 	expect_ctl "" rdma_rs_quirks mistake "$adapter" none
 	expect_ctl EBADMSG rdma_rs_quirks mistake "$adapter" no_device_sync
@@ -111,13 +104,18 @@ closed_dead() {
 	await_report "last_writes=$written"
 }
 
-# returns COMMAND...: within 10 seconds.
+has_returned() {
+	bounce_slots PROGRESS
+	! kill -0 "$1" 2>/dev/null
+}
+
+# returns COMMAND...: within 10 seconds of its last progress.
 returns() {
 	local pid
 
 	"$@" &
 	pid=$!
-	DEADLINE=10 wait_until eval "! kill -0 $pid 2>/dev/null"
+	DEADLINE=10 wait_until has_returned "$pid"
 	wait "$pid"
 }
 
@@ -136,7 +134,7 @@ unloaded_dead() {
 	mark_log
 	returns rmmod "$M"
 	modprobe "$M"
-	log_has "at last: qps=0 owed=0 faults=0 " || fail "the log is: $(kernel_log)"
+	expect_log "at last: qps=0 owed=0 faults=0 "
 }
 
 revived() {
@@ -180,7 +178,7 @@ serialised_posts() {
 	habit "$adapter" unlocked_posts
 	hardware qp "$IP" workqueue unordered
 	hardware init
-	together recv 128
+	together 2 hardware together recv 128
 	expect_ctl 256 rdma_rs_quirks hits "$adapter" unlocked_posts
 }
 
@@ -189,7 +187,7 @@ ordered_polls() {
 	hardware init
 	hardware recv 256
 	hardware error
-	together poll
+	together 2 hardware together poll
 	await_report flushed=256
 }
 

@@ -119,20 +119,40 @@ slow_kernel() {
 	[ -e /sys/module/kasan ] || [ -e "$DEBUGFS/kmemleak" ]
 }
 
+# Whether to run the long form, which has more rounds and the comparisons that mostly wait.
+is_long() {
+	[ "${LONG:-0}" != 0 ]
+}
+
 # pause SECONDS: sleeps without a process.
 pause() {
 	[ -n "${_idle:-}" ] || exec {_idle}<> <(:)
 	read -rt "$1" -u "$_idle" || true
 }
 
-# wait_until COMMAND...: polls until COMMAND succeeds, for DEADLINE seconds.
+# wait_until COMMAND...: polls until COMMAND succeeds. It gives up after DEADLINE seconds without
+# progress, which COMMAND can report by giving PROGRESS a value that it has not had.
 wait_until() {
-	local _limit=20 _start=$SECONDS
+	local _limit=20 _start=$SECONDS _seen='' PROGRESS=''
 
 	! slow_kernel || _limit=60
 	until "$@"; do
+		[[ $_seen == *"<$PROGRESS>"* ]] || _seen+="<$PROGRESS>" _start=$SECONDS
 		((SECONDS - _start < ${DEADLINE:-$_limit})) || fail "timed out waiting for: $*"
 		pause 0.05
+	done
+}
+
+# together COUNT COMMAND...: runs COMMAND in so many tasks at once, each with its number in TASK.
+together() {
+	local TASK _pid _pids=()
+
+	for ((TASK = 1; TASK <= $1; TASK++)); do
+		"${@:2}" &
+		_pids+=("$!")
+	done
+	for _pid in "${_pids[@]}"; do
+		wait "$_pid"
 	done
 }
 
@@ -172,16 +192,23 @@ injects_failures() {
 	defer eval 'echo "<4>selftests: failures are over" >/dev/kmsg'
 }
 
-# load MODULE [PARAMETER...]: loads MODULE until the test ends, unless it is loaded.
+# load MODULE [PARAMETER...]: loads MODULE until the test ends, unless it is loaded. With
+# KEEP_LOADED, rdma_cm_rs stays for the next script: after a listener on siw it takes seconds to go.
 load() {
 	[ ! -e "/sys/module/$1/initstate" ] || return 0
 	modprobe "$@"
-	defer unload "$1"
+	[[ $1 == rdma_cm_rs && -n ${KEEP_LOADED:-} ]] || defer unload "$1"
 }
 
 # unload MODULE: unloads MODULE, and nothing beneath it, if it is loaded.
 unload() {
 	[ ! -e "/sys/module/$1/initstate" ] || rmmod "$1"
+}
+
+# For a script that reads rdma_cm_rs's counts or history, or loads it itself: undoes KEEP_LOADED.
+start_afresh() {
+	[ -z "${KEEP_LOADED:-}" ] || unload rdma_cm_rs
+	unset KEEP_LOADED
 }
 
 # ctl MODULE WORD...: sends a command to a test module, prints the reply and
@@ -206,6 +233,18 @@ ctl() {
 	fi
 	[ -z "$REPLY" ] || printf '%s\n' "$REPLY"
 	[ "$_status" = ok ]
+}
+
+# must MODULE WORD...: a command that must succeed. The reply is in REPLY.
+must() {
+	ctl "$@" >/dev/null || fail "${*:2}: $REPLY"$'\n'"$(dmesg -t | tail -n 4)"
+}
+
+# replies WANT MODULE WORD...: for wait_until. A reply that changes is progress.
+replies() {
+	must "${@:2}"
+	PROGRESS=$REPLY
+	[ "$REPLY" = "$1" ]
 }
 
 # expect_ctl WANT MODULE WORD...: checks a reply, or an error's name, without a subshell.
@@ -248,6 +287,22 @@ add_dummy() {
 	unique "$1" d
 	defer del_link "${!1}"
 	{ echo "link add ${!1} type dummy"; _configure "${!1}" "${@:2}"; } | ip -batch -
+}
+
+# add_bond VARIABLE SPARE_VARIABLE ADDRESS/LENGTH...: two dummy links, of which the spare one is
+# idle. The bond has the MAC of whichever is active.
+add_bond() {
+	local _first
+
+	add_dummy _first
+	add_dummy "$2"
+	unique "$1" b
+	defer del_link "${!1}"
+	{
+		echo "link add ${!1} type bond mode active-backup fail_over_mac active"
+		printf "link set %s down\nlink set %s master ${!1}\n" "$_first"{,} "${!2}"{,}
+		_configure "${!1}" "${@:3}"
+	} | ip -batch -
 }
 
 # add_netns VARIABLE: a network namespace whose loopback is up.
@@ -303,6 +358,21 @@ add_siw() {
 	add_rdma siw "$@"
 }
 
+# has_gid TEXT: whether the cache's list of entries has TEXT.
+has_gid() {
+	[[ $(<"$DEBUGFS/rdma_cm_rs/gids") == *"$1"* ]]
+}
+
+# holds_nothing MODULE: whether it has no verbs object.
+holds_nothing() {
+	local all others
+
+	all=$(printf 'resource show %s\n' pd cq qp mr srq | rdma -b -) || fail "rdma failed"
+	others=${all//"[$1]"/}
+	PROGRESS=$((${#all} - ${#others}))
+	((PROGRESS == 0))
+}
+
 # dismiss PID: ends a program that runs in the background.
 dismiss() {
 	kill "$1" 2>/dev/null || true
@@ -326,4 +396,8 @@ kernel_log() {
 # log_has REGEX: whether a message since mark_log matches.
 log_has() {
 	[[ $(kernel_log) =~ $1 ]]
+}
+
+expect_log() {
+	log_has "$1" || fail "no '$1' in: $(kernel_log)"
 }

@@ -1,13 +1,11 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Each backend of the NVMe target core through nvmet_rdma_rs, with nvmet-rdma as
-# the control: its data, what it leaves unfilled, and a queue's end while it has
-# a command. Only the sanitizer kernel sees a request that is freed too early.
-# LONG=1 runs all tests there.
+# Each backend of the NVMe target core through nvmet_rdma_rs: its data, what it leaves
+# unfilled, and a queue's end while it has a command. Only the sanitizer kernel sees a
+# request that is freed too early. `each` in lib/nvme_hosts.sh says what LONG=1 adds.
 #
 # needs: CONFIG_NVME_TARGET
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -321,7 +319,7 @@ authenticates() {
 	expect_fail attach "$address" 2>/dev/null
 	mark_log
 	attach "$address" dhchap_secret="$key" dhchap_ctrl_secret="$other"
-	log_has "qid 0: authenticated with hash" || fail "$(kernel_log)"
+	expect_log "qid 0: authenticated with hash"
 	verify "${disks[0]}" 8192:4
 }
 

@@ -1,9 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Bad hosts against nvmet_rdma_rs while a good one writes, and the same hosts
-# against nvmet-rdma where the kernel has it. docs/nvme-target.md has the reasons
-# for the differences.
+# Bad hosts against nvmet_rdma_rs while a good one writes. LONG=1 adds the slow ones, and
+# the same hosts against nvmet-rdma. docs/nvme-target.md has the reasons for the differences.
 #
 # needs: CONFIG_NVME_TARGET
 
@@ -61,8 +60,8 @@ all_cases() {
 	diff <(bad_host dma "${names[@]}" 2>&1) - <<<"${expected%$'\n'}" | sed 's/^/# /'
 }
 
-# These take over half a minute, so they run beside the others. The silent I/O queue is
-# of a host that has no controller.
+# These take over half a minute, so only the long form has them, beside the others.
+# The silent I/O queue is of a host that has no controller.
 start_slow_cases() {
 	local address=${IP[dma]}
 
@@ -88,21 +87,21 @@ expect_slow_cases() {
 
 # ours [PARAMETER...]
 ours() {
-	local slow
+	local slow=()
 
 	target "$@"
 	serve "${IP[dma]}"
 	attach "${IP[dma]}"
 	start_writer
 	mark_log
-	[ $# -gt 0 ] || start_slow_cases dma
+	! is_long || [ $# -gt 0 ] || start_slow_cases dma
 	all_cases ours
-	log_has "a capsule of 63 bytes.*more commands than its queue holds" || fail "$(kernel_log)"
+	expect_log "a capsule of 63 bytes.*more commands than its queue holds"
 	stop_writer
 	expect_fail log_has "nvme[0-9]+: .*([Rr]econnect|recovery)"
-	[ $# = 0 ] || return 0
+	((${#slow[@]})) || return 0
 	expect_slow_cases disconnected
-	log_has "host ${IP[dma]}3: no Connect command within 30 seconds" || fail "$(kernel_log)"
+	expect_log "host ${IP[dma]}3: no Connect command within 30 seconds"
 }
 
 # Only iWARP delivers private data at its own length.
@@ -133,7 +132,7 @@ if ! is_shortest; then
 	t "siw: a short request is rejected" short_request nvmet_rdma_rs
 fi
 # The nvmet-rdma of 7.2 takes a short request, and inline_wraps crashes it.
-if ! slow_kernel && ! is_linux 7.2; then
+if has_control && ! is_linux 7.2; then
 	t "siw: nvmet-rdma rejects it too" short_request nvmet_rdma
 	t "nvmet-rdma differs only where the manual says" theirs
 fi

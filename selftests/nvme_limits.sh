@@ -1,11 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# nvmet_rdma_rs on devices with the limits of real adapters, with nvmet-rdma as
-# the control, and param_pi_enable. LONG=1 runs all tests on the sanitizer kernel too.
+# nvmet_rdma_rs on devices with the limits of real adapters, and param_pi_enable.
+# `each` in lib/nvme_hosts.sh says what LONG=1 adds.
 #
 # needs: CONFIG_NVME_TARGET
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -128,8 +127,7 @@ ignores_protection() {
 	start_hosts
 	connect 1 main
 	round_trip 1 "$WRITE" 1 +4096
-	log_has "param_pi_enable is ignored: ${DEVICE[$kind]}|T10-PI is not supported by device" ||
-		fail "$(kernel_log)"
+	expect_log "param_pi_enable is ignored: ${DEVICE[$kind]}|T10-PI is not supported by device"
 	expect_fail log_has "T10-PI is enabled"
 }
 
@@ -138,7 +136,7 @@ refuses_protection() {
 	add_port "${IP[dma]}" param_pi_enable=1
 	mark_log
 	expect_fail export_subsystem main 2>/dev/null
-	log_has "param_pi_enable is refused: .* ${DEVICE[dma]}" || fail "$(kernel_log)"
+	expect_log "param_pi_enable is refused: .* ${DEVICE[dma]}"
 
 	serve 0.0.0.0 param_pi_enable=1
 	start_hosts
@@ -150,6 +148,8 @@ refuses_protection() {
 }
 
 LONGEST=$((1 << 20)) SETS=("${!LIMITS[@]}")
+IWARP_SETS=("${IWARP_LIMITS[@]}")
+is_long || IWARP_SETS=(cxgb4 erdma)
 ! is_shortest || SETS=(x722 mlx5 tiny)
 ! slow_kernel || LONGEST=$((132 << 10))
 
@@ -159,7 +159,7 @@ add_subsystem main
 each "ours shared!" "verified data moves with ${#SETS[@]} sets of limits" with_sets dma "${SETS[@]}"
 # Where a read has one segment and no region, nvmet-rdma's count of requests wraps. No adapter is so.
 each theirs "verified data moves with the limits of RoCE adapters" with_sets rxe "${ROCE_LIMITS[@]}"
-each "ours theirs" "verified data moves on siw with the limits of iWARP adapters" with_sets siw "${IWARP_LIMITS[@]}"
+each "ours theirs" "verified data moves on siw with the limits of iWARP adapters" with_sets siw "${IWARP_SETS[@]}"
 for name in x722 erdma; do
 	each "ours theirs" "the kernel's host verifies its data with the limits of $name" kernel_host siw "$name"
 done

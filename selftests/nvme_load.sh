@@ -1,12 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# nvmet_rdma_rs under many hosts and stalled backends, with nvmet-rdma as the
-# control: who waits for whom, the order of responses, and the memory.
-# LONG=1 runs all tests on the sanitizer kernel too.
+# nvmet_rdma_rs under many hosts and stalled backends: who waits for whom, and the order of
+# responses. LONG=1 adds its memory, and what `each` in lib/nvme_hosts.sh says.
 #
 # needs: CONFIG_NVME_TARGET
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -208,7 +206,7 @@ each "ours theirs" "so do those that wait for room" in_order_at_once 128 512 163
 each ours! "and those that complete on several CPUs" in_order /dev/nullb0 128 512 16384
 each "ours theirs" "no request of a reconnect storm is rejected" storm
 each "ours shared theirs" "a discovery log above 1 MiB is served in one command" long_log
-if ! is_shortest; then
+if is_long; then
 	t "a mixed load takes at most twice the memory of nvmet-rdma" at_most_twice mixed_load
 	t "so do many ports with shared receive queues" at_most_twice many_ports
 fi

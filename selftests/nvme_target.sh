@@ -6,7 +6,6 @@
 # CYCLES is the number of connects.
 #
 # needs: CONFIG_NVME_TARGET
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -207,36 +206,23 @@ survives() {
 	serve "${IP[$1]}"
 	attach "${IP[$1]}" keep_alive_tmo="$KEEP_ALIVE"
 	start_writer
-	[ -z "${LONG:-}" ] || start_fio
+	! is_long || start_fio
 	for fault in $2; do
 		echo "# $fault"
 		"$fault" "$1"
 		DEADLINE=90 wait_until state_is live
 		await_writes
 	done
-	[ -z "${LONG:-}" ] || stop_fio
+	! is_long || stop_fio
 	stop_writer
 }
 
 # A bond's failover changes the hardware address under the listener.
 address_change() {
-	local first second bond device
+	local second bond device
 
 	target
-	add_dummy first
-	add_dummy second
-	unique bond b
-	defer del_link "$bond"
-	ip -batch - <<-EOF
-		link add $bond type bond mode active-backup fail_over_mac active
-		link set $first down
-		link set $first master $bond
-		link set $second down
-		link set $second master $bond
-		address add 198.18.0.1/24 dev $bond
-		address add 198.18.0.2/24 dev $bond
-		link set $bond up
-	EOF
+	add_bond bond second 198.18.0.{1,2}/24
 	add_rxe device "$bond"
 	wait_until has_gid " 198.18.0.2 "
 	serve 198.18.0.1
@@ -263,7 +249,7 @@ refused() {
 	add_port "${@:2}"
 	mark_log
 	expect_fail export_subsystem main 2>/dev/null
-	log_has "$1" || fail "$(kernel_log)"
+	expect_log "$1"
 }
 
 bad_ports() {
@@ -279,17 +265,17 @@ bad_ports() {
 bad_loads() {
 	mark_log
 	expect_fail modprobe "$M" srq_size=255 2>/dev/null
-	log_has "srq_size must be at least 256" || fail "$(kernel_log)"
+	expect_log "srq_size must be at least 256"
 	load nvmet_rdma
 	expect_fail modprobe "$M" 2>/dev/null
-	log_has "unload nvmet-rdma first" || fail "$(kernel_log)"
+	expect_log "unload nvmet-rdma first"
 	expect_eq "$(modinfo -F alias "$M")" ""
 }
 
 ROUNDS=1 KEEP_ALIVE=2 KINDS=(rxe siw dma) SRQ=(use_srq=1 srq_size=256)
 JOBS=(512:1 4096:128 12288:64 131072:8 $((4 << 20)):1)
 ! slow_kernel || KEEP_ALIVE=5
-if [ -n "${LONG:-}" ]; then
+if is_long; then
 	: "${CYCLES:=200}"
 	ROUNDS=2
 	JOBS=({512,4096,12288,131072}:{1,16} {512,4096,65536}:128 $((1 << 20)):4 $((4 << 20)):{1,2})
@@ -321,11 +307,13 @@ for kind in "${KINDS[@]}"; do
 	is_shortest || faults+=" link_down"
 
 	t "$kind: fio verifies its data" verified "$kind"
-	is_shortest || t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
-	if [[ -n ${LONG:-} || $kind != dma ]]; then
+	if is_long || { [ "$kind" = dma ] && ! slow_kernel; }; then
+		t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
+	fi
+	if is_long || [[ $kind != dma ]]; then
 		t "$kind: no write is lost to: $faults" survives "$kind" "$faults"
 	fi
-	if [[ -n ${LONG:-} || $kind == dma ]]; then
+	if is_long || [[ $kind == dma ]]; then
 		t "$kind: with shared receive queues, none is lost to: $faults" survives "$kind" "$faults" "${SRQ[@]}"
 		is_shortest || t "$kind: a file system survives a reconnect" file_system "$kind"
 		is_shortest || t "$kind: $CYCLES connects leave nothing behind" cycles "$kind"

@@ -32,11 +32,12 @@ replace_device() {
 }
 
 random() {
-	ctl rdma_rs_random "$@" >/dev/null || fail "$*: $REPLY"
+	must rdma_rs_random "$@"
 }
 
 nothing_missing() {
 	random missing
+	PROGRESS=${#REPLY}
 	[ -z "$REPLY" ]
 }
 

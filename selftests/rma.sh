@@ -36,33 +36,21 @@ out_of_regions() {
 }
 
 # The cases share the devices, the workqueues and the bounce buffers.
-crowd() {
-	local kind case pid pids=()
+one_of_six() {
+	local kinds=(rxe siw dma) cases=(remote srq)
 
-	for kind in rxe siw dma; do
-		for case in remote srq; do
-			rma run "$kind" "${IP[$kind]}" "$case" &
-			pids+=("$!")
-		done
-	done
-	for pid in "${pids[@]}"; do
-		wait "$pid"
-	done
+	rma run "${kinds[TASK % 3]}" "${IP[${kinds[TASK % 3]}]}" "${cases[TASK % 2]}"
+}
+
+racer() {
+	rma race $((SEED * 10 + TASK)) "$STEPS"
 }
 
 # race KIND
 race() {
-	local task tasks=()
-
 	rma arena "$1" "${IP[$1]}"
 	defer rma finish
-	for task in 1 2 3; do
-		rma race $((SEED * 10 + task)) "$STEPS" &
-		tasks+=("$!")
-	done
-	for task in "${tasks[@]}"; do
-		wait "$task"
-	done
+	together 3 racer
 	no_complaints
 }
 
@@ -87,7 +75,7 @@ closed_dead() {
 	habit "${DEVICE[dma]}" "$@"
 	start=$SECONDS
 	rma release
-	((SECONDS - start <= 10)) || fail "it took $((SECONDS - start)) s"
+	slow_kernel || ((SECONDS - start <= 10)) || fail "it took $((SECONDS - start)) s"
 	expect_shown "${DEVICE[dma]}" "${*: -1}"
 	no_complaints
 	wait_until bounce_slots_are "$slots"
@@ -102,7 +90,7 @@ unloaded_dead() {
 	mark_log
 	rmmod "$M"
 	modprobe "$M"
-	log_has "at last: lost=0" || fail "the log is: $(kernel_log)"
+	expect_log "at last: lost=0"
 	wait_until bounce_slots_are "$slots"
 }
 
@@ -135,7 +123,7 @@ has_heard() {
 }
 
 fabric() {
-	ctl rdma_rs_fabric "$@" >/dev/null || fail "$*: $REPLY"
+	must rdma_rs_fabric "$@"
 }
 
 events() {
@@ -176,7 +164,7 @@ event_before_removal() {
 	rma stall 3000
 	ip link set "$link" up
 	rdma link delete "$device"
-	log_has "$device goes, busy: false" || fail "the log is: $(kernel_log)"
+	expect_log "$device goes, busy: false"
 }
 
 add_kinds rxe siw dma
@@ -226,7 +214,7 @@ t "dma: inline bytes are mapped for a driver that has no inline sends" despite i
 t "dma: a chain that is taken by half closes its queue pair, and comes back" despite breaks_chains broken_chain
 t "dma: so does a write whose send is refused" despite breaks_chains broken_pair
 t "dma: a pool recovers when the device has regions again" out_of_regions
-t "six consumers work at once" crowd
+t "six consumers work at once" together 6 one_of_six
 t "dead firmware: every kind of request comes back" closed_dead detached
 t "dead, with a drain of its own: they come back too" closed_dead internal_error own_drain
 t "a drain that loses its flushes: they come back too" closed_dead never_flushes

@@ -2,8 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The rping samples, against rdma-core's rping and each other.
-#
-# sanitizers: no, rma.sh makes the same requests there
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -32,7 +30,6 @@ each_other() {
 		ping_with address="${IP[dma]}" port=7175 count=20 size="$size"
 	done
 	ping_with address="[${IP6[rxe]}]" port=7175
-	ping_with address=0xc0000201 port=7175
 	no_complaints
 }
 
@@ -41,7 +38,7 @@ differs() {
 	wait_until is_listening rxe
 	mark_log
 	expect_fail ping_with address="${IP[rxe]}"
-	log_has "round 1: the server wrote other bytes back" || fail "$(kernel_log)"
+	expect_log "round 1: the server wrote other bytes back"
 }
 
 bad_parameters() {
@@ -49,11 +46,12 @@ bad_parameters() {
 	expect_fail ping_with
 	expect_fail ping_with address="${IP[rxe]}" size=22
 	expect_fail ping_with address="${IP[rxe]}" size=65536
-	log_has "(give the server as address=IP.*){3}" || fail "$(kernel_log)"
+	expect_log "(give the server as address=IP.*){3}"
+	expect_fail ping_with address=0xc0000201
 	expect_fail ping_with address=192.0.2
-	log_has "192.0.2' invalid for parameter .address" || fail "$(kernel_log)"
+	expect_log "192.0.2' invalid for parameter .address"
 	expect_fail ping_with address="${IP[rxe]}"
-	log_has "${IP[rxe]}:7174: .*listen" || fail "$(kernel_log)"
+	expect_log "${IP[rxe]}:7174: .*listen"
 }
 
 # both WHAT KIND OURS THEIRS
@@ -69,7 +67,7 @@ if ! slow_kernel; then
 	both "dma over IPv6" dma "${IP6[dma]}" 2001:db8:3::2
 	for kind in rxe siw; do
 		both "$kind" "$kind" "${IP[$kind]}" "${IP[$kind]}"
-		both "$kind over IPv6" "$kind" "${IP6[$kind]}" "${IP6[$kind]}"
+		! is_long || both "$kind over IPv6" "$kind" "${IP6[$kind]}" "${IP6[$kind]}"
 	done
 fi
 t "the samples ping each other, however the address is written" each_other

@@ -34,8 +34,8 @@ start() {
 	mark_log
 }
 
-crowd() {
-	ctl rdma_rs_crowd "$@" >/dev/null || fail "$*: $REPLY"
+careless() {
+	must rdma_rs_careless "$@"
 }
 
 # expect_logged PREFIX REGEX: waits for a message with PREFIX, and checks the rest of it.
@@ -49,12 +49,12 @@ remove_device() {
 }
 
 unload_module() {
-	unload rdma_rs_crowd
+	unload rdma_rs_careless
 }
 
 group_mac() {
-	start rxe rdma_rs_crowd
-	expect_ctl "[01, 00, 5e, 7c, 00, 07]" rdma_rs_crowd group-mac "$HOST" 233.252.0.7
+	start rxe rdma_rs_careless
+	expect_ctl "[01, 00, 5e, 7c, 00, 07]" rdma_rs_careless group-mac "$HOST" 233.252.0.7
 }
 
 # siw loses a message that comes between its reply and the end of its accept. On
@@ -63,12 +63,14 @@ group_mac() {
 eager_client() {
 	local cpu
 
-	start siw rdma_rs_eager rdma_echo_rs
+	start siw rdma_rs_cm_c rdma_echo_rs
 	for cpu in /sys/devices/system/cpu/cpu[1-9]*/online; do
 		[ ! -e "$cpu" ] || set_knob "$cpu" 0
 	done
-	expect_ctl "$ROUNDS" rdma_rs_eager pair "$HOST" 7470 "$ROUNDS"
-	expect_ctl "$ROUNDS" rdma_rs_eager connect "$HOST" 7471 "$ROUNDS"
+	must rdma_rs_cm_c calls core
+	must rdma_rs_cm_c listen rc "$HOST:7470" 16
+	expect_ctl "$ROUNDS" rdma_rs_cm_c echo "$HOST:7470" "$ROUNDS"
+	expect_ctl "$ROUNDS" rdma_rs_cm_c echo "$HOST:7471" "$ROUNDS"
 }
 
 handles_outlive_their_maker() {
@@ -89,32 +91,32 @@ forgotten_netdev_references() {
 	defer del_link "$link"
 	ip link add "$link" type dummy
 	load rdma_rs_netdev_count
-	load rdma_rs_crowd
+	load rdma_rs_careless
 	mark_log
 	ctl rdma_rs_netdev_count watch "$link"
 
-	crowd hold "$link"
-	crowd let-go
+	careless hold "$link"
+	careless let-go
 	expect_ctl 0 rdma_rs_netdev_count excess
 
-	crowd hold "$link"
-	crowd forget "$forgotten"
+	careless hold "$link"
+	careless forget-clones "$forgotten"
 	expect_ctl $((1 + forgotten)) rdma_rs_netdev_count excess
 
 	# In place of as many more.
 	ctl rdma_rs_netdev_count inflate $((1 << 24))
 	saturated=$((1 + forgotten + (1 << 24)))
-	crowd forget 1000
+	careless forget-clones 1000
 	expect_ctl "$saturated" rdma_rs_netdev_count excess
-	crowd let-go
+	careless let-go
 	expect_ctl "$saturated" rdma_rs_netdev_count excess
 	expect_eq "$(kernel_log | grep -c "^rdma_cm_rs: .*$link")" 1 "warnings"
 }
 
 # duel ROLE ROLE
 duel() {
-	start rxe rdma_rs_crowd
-	crowd duel "$HOST" "$@"
+	start rxe rdma_rs_careless
+	careless duel "$HOST" "$@"
 	remove_device
 	expect_logged "duel: " 'unhindered=2\.'
 }
@@ -125,10 +127,11 @@ crowd_closes() {
 
 	[[ $* != *wait* ]] || waiters=$CONNECTIONS
 	[[ $* != *reconnect* ]] || gave_up='[1-9][0-9]*'
-	start rxe rdma_rs_crowd
-	crowd crowd "$HOST" "$CONNECTIONS" "${@:2}"
+	start rxe rdma_rs_careless
+	careless crowd "$HOST" "$CONNECTIONS" "${@:2}"
 	echo "# $CONNECTIONS connections are open after $((SECONDS - start)) s"
 	"$1"
+	expect_no_leftovers
 	expect_logged "crowd: closed=" "$CONNECTIONS together=$waiters waited=$waiters gave_up=$gave_up\."
 	echo "# and closed after $((SECONDS - start)) s"
 	((!waiters)) || log_has 'rdma_cm_rs: waiting for.*the listener leaves' || fail "the wait was not explained"
@@ -137,52 +140,39 @@ crowd_closes() {
 nothing_outlives_its_module() {
 	local role name
 
-	start rxe rdma_rs_crowd
-	crowd redial "$HOST"
+	start rxe rdma_rs_careless
+	careless redial "$HOST"
 	for role in listener subscription qp; do
-		crowd revive "$HOST" "~$role"
+		careless revive "$HOST" "~$role"
 	done
 	unload_module
-	for name in Redialler Listener Subscription Client Qp; do
+	for name in redialler listener subscription client qp; do
 		expect_logged "$name gave up: " ESHUTDOWN
 	done
-}
-
-stalled() {
-	crowd stalled
-	[ "$REPLY" = "$1" ]
 }
 
 bystander_unloads() {
 	local role roles=(listener '~listener' subscription qp '~qp')
 
-	start rxe rdma_rs_crowd rdma_echo_rs
-	defer crowd resume
+	start rxe rdma_rs_careless rdma_echo_rs
+	defer careless resume
 	for role in "${roles[@]}"; do
-		crowd stall "$HOST" "$role"
+		careless stall "$HOST" "$role"
 	done
-	wait_until stalled ${#roles[@]}
+	wait_until replies ${#roles[@]} rdma_rs_careless stalled
 	unload rdma_echo_rs
-	expect_ctl ${#roles[@]} rdma_rs_crowd stalled
+	expect_ctl ${#roles[@]} rdma_rs_careless stalled
 }
 
 close_after_notify() {
-	start rxe rdma_rs_crowd
-	crowd notify "$HOST" "$ROUNDS"
+	start rxe rdma_rs_careless
+	careless notify "$HOST" "$ROUNDS"
 	((REPLY < 5000)) || fail "a close took $REPLY ms"
 }
 
 one_group_many_threads() {
-	local thread threads=()
-
-	start rxe rdma_rs_crowd
-	for thread in 1 2 3; do
-		crowd attach "$HOST" $((ROUNDS / 5)) &
-		threads+=($!)
-	done
-	for thread in "${threads[@]}"; do
-		wait "$thread"
-	done
+	start rxe rdma_rs_careless
+	together 3 careless attach "$HOST" $((ROUNDS / 5))
 	remove_device
 }
 

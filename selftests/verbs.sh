@@ -11,7 +11,7 @@ MAC=02:00:00:00:00:01
 ns='' near='' far='' dummy='' spare='' rxe='' far_rxe='' siw=''
 
 passes() {
-	ctl "$M" "$@" >/dev/null || fail "$*: $REPLY (the kernel's log has the check)"
+	must "$M" "$@"
 }
 
 exists() {
@@ -29,16 +29,12 @@ has_objects() {
 	[ "${kinds# }" = "$1" ]
 }
 
-nothing_left() {
-	has_objects ""
-}
-
 named_and_forgotten() {
-	wait_until nothing_left
+	wait_until holds_nothing "$M"
 	passes keep "$1" forgotten
 	has_objects "pdn cqn lqpn"
 	rmmod "$M"
-	wait_until nothing_left
+	wait_until holds_nothing "$M"
 	modprobe "$M"
 }
 
@@ -173,5 +169,5 @@ t "rxe: and a datagram on a VLAN" \
 t "rxe: a datagram needs an address handle of its own domain" passes datagram-errors "${on[rxe]}"
 t "rxe: a datagram above the MTU is refused, and one of the MTU arrives" longest_datagram
 t "rxe: closing a queue pair leaves its multicast groups" passes multicast "${on[rxe]}"
-t "no object is left" wait_until nothing_left
+t "no object is left" wait_until holds_nothing "$M"
 run_tests

@@ -11,7 +11,7 @@
 #![forbid(unsafe_code)]
 
 mod connections;
-#[path = "../../selftests/modules/common/control.rs"]
+#[path = "../../selftests/modules/harness/control.rs"]
 mod control;
 mod requests;
 

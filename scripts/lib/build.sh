@@ -87,7 +87,7 @@ build_consumers() {
 	local dir=$1
 	shift
 
-	if_changed "$dir" "$MODULE_SOURCES|^$dir/|^selftests/modules/common/" \
+	if_changed "$dir" "$MODULE_SOURCES|^$dir/|^selftests/modules/harness/" \
 		kbuild M="/src/$BUILD/$dir" "$@"
 }
 

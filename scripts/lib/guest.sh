@@ -51,6 +51,7 @@ write_command() {
 		# Output that goes to one place keeps its order.
 		[ ! /dev/fd/1 -ef /dev/fd/2 ] || echo 'exec 2>&1'
 		[ -z "${MATCH:-}" ] || printf 'export MATCH=%q\n' "$MATCH"
+		[ -z "${LONG:-}" ] || echo 'export LONG=1'
 		printf '%q ' "$@"
 	} >>"$TOP/$RUN/io/command"
 }

@@ -5,7 +5,6 @@
 # from what the user of this checkout has adopted.
 #
 # needs: !CONFIG_KASAN
-# timeout: 600
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/../lib.sh"

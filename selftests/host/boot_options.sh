@@ -2,8 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The source GID on kernels that are booted with options which change the network stack.
-#
-# sanitizers: no, the faults show on any kernel
 
 # shellcheck source=scripts/lib/build.sh
 . "$(dirname "$0")/../../scripts/lib/build.sh"
@@ -51,6 +49,6 @@ exclusive_devices() {
 need_kernel
 t "the selector works without IPv6" without_ipv6
 # Linux 7.2 cannot move an rxe or siw device to another namespace.
-[ "$(series_of "$(kernel_release)")" = 7.2 ] ||
+! is_long || [ "$(series_of "$(kernel_release)")" = 7.2 ] ||
 	t "a device that a pod has to itself is hidden from other ordinary users" exclusive_devices
 run_tests

@@ -1,8 +1,6 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 # needs: !CONFIG_KASAN
-# timeout: 1800
-# quick: no, it builds the metadata, and the module twice
 #
 # Builds a clone against headers as others than Debian lay them out.
 

@@ -2,8 +2,6 @@
 # SPDX-License-Identifier: GPL-2.0
 # needs: !CONFIG_KASAN
 # prepare: selftests/host/install.sh --prepare
-# timeout: 1200
-# quick: no, it makes a second root and builds the metadata and the module again
 #
 # Installs the package, and then a git clone, in a clean Debian 13 root that has
 # only the package's dependencies and two kernels' headers. The tests build on

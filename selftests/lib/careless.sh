@@ -3,6 +3,9 @@
 #
 # For the scripts that drive rdma_rs_careless and bad_peer.
 
+# shellcheck source=selftests/lib/leftovers.sh
+. "$SELFTESTS/lib/leftovers.sh"
+
 declare -A ADDRESS=([rxe]=192.0.2.1 [siw]=198.51.100.1)
 
 # Adds one rxe and one siw device, at ADDRESS, and loads the modules.
@@ -23,13 +26,13 @@ careless_setup() {
 start() {
 	HOST=${ADDRESS[$1]}
 	PORT=$((10000 + BASHPID % 100 * 200))
-	defer wait_until nothing_left
+	defer expect_no_leftovers
 	load rdma_rs_careless
 	mark_log
 }
 
 careless() {
-	ctl rdma_rs_careless "$@" >/dev/null || fail "$*: $REPLY"
+	must rdma_rs_careless "$@"
 }
 
 # listen POLICY [BACKLOG]
@@ -62,15 +65,8 @@ peer_said() {
 # counted WHAT OPERATOR NUMBER
 counted() {
 	careless count "$1"
+	PROGRESS=$REPLY
 	test "$REPLY" "$2" "$3"
-}
-
-# Whether no id, and no verbs object of the consumer's, exists.
-nothing_left() {
-	local objects
-
-	objects=$(rdma -b - <<<$'resource show cm_id\nresource show qp\nresource show cq\nresource show pd') &&
-		[[ $objects != *cm-idn* && $objects != *careless* ]]
 }
 
 # Leaks the consumer's handles, without kmemleak taking that for a fault.
@@ -81,9 +77,4 @@ forget() {
 	careless forget
 	address=$REPLY
 	ctl rdma_rs_forgive "$address"
-}
-
-# expect_log REGEX: waits for such a message.
-expect_log() {
-	wait_until log_has "$1"
 }

@@ -2,7 +2,38 @@
 # shellcheck shell=bash
 #
 # What the cm_*.sh tests share: an rxe and a siw device, each with two IPv4 and
-# two IPv6 addresses, and ways to talk to rdma_rs_cm and cm_peer.
+# two IPv6 addresses, and ways to talk to cm_peer, to rdma_rs_cm and to its counterpart
+# in C, rdma_rs_cm_c. Both modules take these commands:
+#
+#   listen rc|ud ADDRESS BACKLOG [echo]    obey the ORDER of each request
+#   connect rc|ud DST ORDER [OPTION...]    C has only rc
+#   held ORDER                             obey ORDER for the requests that are held
+#   send TEXT, disconnect                  on the newest client
+#   ah from SLOT client|server             fill slot 0 or 1 from the path of that side's newest id
+#   ah move|replace SLOT                   from the other slot
+#   ah show|drop SLOT
+#   log, close all, reset                  reset also empties the slots and the log
+#
+# An ADDRESS is IP:PORT or GID,PKEY,PORT. The ORDER is the request's private data:
+#
+#   accept:N, reject:N[:REASON]  with N bytes of the alphabet; a reject that is
+#                                refused is repeated with "retry"
+#   hold, drop                   wait for "held", or give no answer
+#   len:N                        not an order: N bytes in all, of the alphabet
+#   -                            stop once the route is resolved
+#
+# These are the options:
+#
+#   async            do not wait for the answer, and put failures in the log
+#   echo             have a receive, and as a server send the message back; a UD client says hello.
+#                    Only such ids are known to `ah` and `close all`.
+#   src=ADDRESS
+#   head=HHHH        send these bytes before the order. InfiniBand addresses need two zeros.
+#   query=MS         the timeout of the path query, or with path=DLID:HOPS a path in its place
+#   own, then=ORDER  use a QP of its own, and so get to reject or drop the response
+#
+# A line of the log starts with "client", "server" or "listener". At each step it
+# has the local and the peer's address, and the GIDs and the path if there are any.
 
 # shellcheck disable=SC2034 # The test scripts use these.
 declare -A NET=([rxe]=192.0.2. [siw]=198.51.100.) NET6=([rxe]=2001:db8:1:: [siw]=2001:db8:2::)
@@ -24,9 +55,16 @@ add_devices() {
 	separate_segments "${LINK[siw]}" "${NET[siw]}"{1,2} "${NET6[siw]}"{1,2}
 }
 
+# c_listens PORT: for RC and UD, on every address.
+c_listens() {
+	load rdma_rs_cm_c
+	must rdma_rs_cm_c listen rc "0.0.0.0:$1" 16
+	must rdma_rs_cm_c listen ud "0.0.0.0:$1" 16
+}
+
 # cm WORD...: a command of rdma_rs_cm that must succeed. The reply is in REPLY.
 cm() {
-	ctl rdma_rs_cm "$@" >/dev/null || fail "$*: $REPLY"
+	must rdma_rs_cm "$@"
 }
 
 # expect_cm WANT WORD...
@@ -36,8 +74,7 @@ expect_cm() {
 
 # cm_says WANT WORD...: for wait_until.
 cm_says() {
-	cm "${@:2}"
-	[ "$REPLY" = "$1" ]
+	replies "$1" rdma_rs_cm "${@:2}"
 }
 
 # logged LINE: whether rdma_rs_cm's log has LINE.
@@ -59,6 +96,8 @@ await() {
 reset_cm() {
 	cm reset
 	wait_until cm_says 0 handlers
+	# The servers' ends have logged their closes meanwhile.
+	cm reset
 }
 
 # tcm SENTENCE COMMAND...: registers a test that uses rdma_rs_cm.
@@ -107,5 +146,6 @@ count_ids() {
 }
 
 ids_are() {
-	[ "$(count_ids)" = "$1" ]
+	PROGRESS=$(count_ids)
+	[ "$PROGRESS" = "$1" ]
 }

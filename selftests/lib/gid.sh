@@ -10,6 +10,8 @@
 CONSUMER=rdma_rs_gid_test
 CACHE_FILES=$DEBUGFS/rdma_cm_rs
 
+start_afresh
+
 # With check_events, the consumer also compares the tables inside every change
 # event. It raises a kernel warning when it unloads after any wrong answer.
 load_consumer() {
@@ -25,7 +27,7 @@ without_event_checks() {
 
 # consumer WORD...: runs a command that must succeed, and leaves its reply in REPLY.
 consumer() {
-	ctl "$CONSUMER" "$@" >/dev/null || fail "$*: $REPLY"
+	must "$CONSUMER" "$@"
 }
 
 # try WORD...: runs a command that may fail.

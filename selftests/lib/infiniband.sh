@@ -2,41 +2,13 @@
 # shellcheck shell=bash
 #
 # Two adapters on rdma_rs_fabric's subnet, and a client and a server for them.
-# Each of those is "rust" (rdma_rs_ib), or rdma_rs_ib_c with the kernel's calls
-# ("core", the reference) or with rdma_cm_rs's ("twins"). All take these commands:
-#
-#   listen ADDRESS [ud]             obey the ORDER of each request
-#   connect SRC DST ORDER [OPTION]  start a connect; SRC may be "-"
-#   answer ORDER                    obey ORDER for the request that is held
-#   send TEXT, disconnect           on the newest client; the server echoes
-#   ah from SLOT client|server      fill slot 0 or 1 from that side's path
-#   ah move|replace SLOT            from the other slot
-#   ah show|drop SLOT
-#   log, close, reset               reset also empties the slots and the log
-#
-# An ADDRESS is IP:PORT or GID,PKEY,PORT. An ORDER travels behind two zero bytes:
-#
-#   accept:N, reject:N:REASON  with N bytes of the alphabet; a reject that is
-#                              refused as too long is repeated with "retry"
-#   hold                       wait for "answer"; any other word drops the request
-#   len:N, head:HHHH           send N bytes in all, or only these two
-#   -                          stop once the route is resolved
-#
-# An OPTION is "ud" (only in Rust), ms:TIMEOUT for the path query, path:DLID:HOPS
-# in its place, or what to do with the response: reject:N:REASON or drop.
-#
-# A line of the log starts with "client", "server" or "listener". At each step it
-# has the local and the peer's address, and the GIDs and the path if there are any.
+# Each of those is "rust" (rdma_rs_cm), or rdma_rs_cm_c with the kernel's calls
+# ("core", the reference) or with rdma_cm_rs's ("twins"). lib/cm.sh has their commands.
 
 # shellcheck source=selftests/lib/cm.sh
 . "$SELFTESTS/lib/cm.sh"
 
-declare -A MODULE=([rust]=rdma_rs_ib [core]=rdma_rs_ib_c [twins]=rdma_rs_ib_c)
-
-# must MODULE WORD...: a command that must succeed. The reply is in REPLY.
-must() {
-	ctl "$@" >/dev/null || fail "$*: $REPLY"
-}
+declare -A MODULE=([rust]=rdma_rs_cm [core]=rdma_rs_cm_c [twins]=rdma_rs_cm_c)
 
 fabric() {
 	must rdma_rs_fabric "$@"
@@ -50,10 +22,23 @@ server() {
 	must "${MODULE[$SERVER]}" "$@"
 }
 
+# listen ADDRESS [ud]
+listen() {
+	server listen "${2:-rc}" "$1" 16 echo
+}
+
+# connect SRC|- DST ORDER [OPTION...]: with the client's function CALL, of the type KIND.
+connect() {
+	local options=("${@:4}" async echo)
+
+	[ "$1" = - ] || options+=("src=$1")
+	[[ $* == *head=* ]] || options+=(head=0000)
+	"${CALL:-client}" connect "${KIND:-rc}" "$2" "$3" "${options[@]}"
+}
+
 # fabric_says WANT WORD...: for wait_until.
 fabric_says() {
-	fabric "${@:2}"
-	[ "$REPLY" = "$1" ]
+	replies "$1" rdma_rs_fabric "${@:2}"
 }
 
 # _matches LOG PATTERN: whether a whole line of LOG matches the glob.
@@ -90,17 +75,21 @@ sees() {
 
 # Closes every id, and empties the logs.
 start_over() {
-	client reset
-	[ "${MODULE[$SERVER]}" = "${MODULE[$CLIENT]}" ] || server reset
+	local module
+
+	for module in rdma_rs_cm rdma_rs_cm_c; do
+		must $module close all
+		must $module reset
+	done
 }
 
 # use CLIENT SERVER
 use() {
 	CLIENT=$1 SERVER=$2
 	if [[ $* == *twins* ]]; then
-		must rdma_rs_ib_c calls twins
+		must rdma_rs_cm_c calls twins
 	else
-		must rdma_rs_ib_c calls core
+		must rdma_rs_cm_c calls core
 	fi
 }
 
@@ -108,13 +97,13 @@ use() {
 _tidy() {
 	local module
 
-	for module in rdma_rs_ib rdma_rs_ib_c; do
+	for module in rdma_rs_cm rdma_rs_cm_c; do
 		if [ -z "${_passed:-}" ]; then
 			must $module log
 			[ -z "$REPLY" ] || echo "# $module logged:"$'\n'"# ${REPLY//$'\n'/$'\n# '}"
 		fi
-		must $module reset
 	done
+	start_over
 	fabric reset
 	wait_until fabric_says "0 0" refs iba
 	wait_until fabric_says "0 0" refs ibb
@@ -166,7 +155,7 @@ far_client() {
 	nsenter --net="/run/netns/$NETNS" tee "$DEBUGFS/${MODULE[$CLIENT]}/control" >/dev/null <<<"$*"
 }
 
-# ip_connect PORT [OPTION]: from the port FROM, or 5000.
+# ip_connect PORT: from the port FROM, or 5000.
 ip_connect() {
-	far_client connect "192.0.2.1:${FROM:-5000}" "192.0.2.2:$1" accept:0 "${2:-}"
+	CALL=far_client connect "192.0.2.1:${FROM:-5000}" "192.0.2.2:$1" accept:0
 }

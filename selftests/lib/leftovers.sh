@@ -20,7 +20,11 @@ leftovers() {
 }
 
 no_leftovers() {
-	[ -z "$(leftovers)" ]
+	local lines
+
+	mapfile -t lines < <(leftovers)
+	PROGRESS=${#lines[@]}
+	((PROGRESS == 0))
 }
 
 # Waits until there are none, or lists them and returns a failure.

@@ -19,7 +19,12 @@ HOST_ID=0b2b1a52-0000-4000-8000-000000000001
 
 # Whether this is the short form of the sanitizer kernel.
 is_shortest() {
-	[ -z "${LONG:-}" ] && slow_kernel
+	! is_long && slow_kernel
+}
+
+# Whether tests also run against nvmet-rdma.
+has_control() {
+	is_long && ! slow_kernel
 }
 
 # Sets `from` to the host's address beside the target's ADDRESS.
@@ -49,6 +54,11 @@ add_fabric() {
 		[[ $kind == siw || $(</proc/version) != *PREEMPT_RT* ]] || keep_order "$near" "$far"
 		# shellcheck disable=SC2034 # The test scripts use it.
 		NEAR[$kind]=$near
+		# ib_core can miss a neighbour that answers at once, and then waits for its timeout.
+		ip -batch - <<-EOF
+			neighbour replace ${IP[$kind]} lladdr $(<"/sys/class/net/$far/address") dev $near
+			neighbour replace ${IP[$kind]%1}2 lladdr $(<"/sys/class/net/$near/address") dev $far
+		EOF
 		add_rdma "${kind/dma/rxe}" device "$near"
 		add_kind "$kind" "$far"
 	done
@@ -228,6 +238,8 @@ has_written() {
 
 	! ended "$writer" || fail "the writer has failed: $(cat /tmp/writer /tmp/fio 2>/dev/null)"
 	count_writes now
+	# shellcheck disable=SC2034 # wait_until reads it.
+	PROGRESS=$now
 	((now > $1 + 60))
 }
 

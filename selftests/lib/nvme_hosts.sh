@@ -26,15 +26,15 @@ against() {
 }
 
 # each "VARIANT[!]..." SENTENCE COMMAND...: registers a test against each. The short form of the
-# sanitizer kernel has only those with `!`. nvmet-rdma is no control there: its own faults are not
-# what the sanitizers look for.
+# sanitizer kernel has only those with `!`. nvmet-rdma is the control in the long form, as no change
+# of ours alters what it does, and only without the sanitizers, which would find its own faults.
 each() {
 	local variant
 	local -A names=([ours]=nvmet_rdma_rs [shared]="nvmet_rdma_rs with use_srq" [theirs]=nvmet-rdma)
 
 	for variant in $1; do
 		[[ $variant == *! ]] || ! is_shortest || continue
-		[ "$variant" != theirs ] || ! slow_kernel || continue
+		[ "$variant" != theirs ] || has_control || continue
 		t "${names[${variant%!}]}: $2" against "${variant%!}" "${@:3}"
 	done
 }
@@ -49,7 +49,6 @@ add_storage_fabric() {
 add_address() {
 	other=${address%1}$((100 + $1))
 	defer ip address delete "$other/24" dev "${LINK[$kind]}"
-	# ib_core can miss a neighbour that answers at once, and then waits for its timeout.
 	ip -batch - <<-EOF
 		address add $other/24 dev ${LINK[$kind]}
 		neighbour replace $other lladdr $(<"/sys/class/net/${LINK[$kind]}/address") dev ${NEAR[$kind]}

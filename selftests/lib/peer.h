@@ -93,14 +93,4 @@ static inline void destroy(struct rdma_cm_id *id)
 	rdma_destroy_id(id);
 }
 
-/* Stores up to UINT8_MAX bytes, and returns how many. */
-static inline uint8_t parse_hex(const char *hex, void *bytes)
-{
-	uint8_t *data = bytes, len = 0;
-
-	for (; len < UINT8_MAX && sscanf(hex, "%2hhx", &data[len]) == 1; len++)
-		hex += strnlen(hex, 2);
-	return len;
-}
-
 #endif

@@ -11,12 +11,12 @@ STATES=(reset init datagram resolved pending accepted idle disconnecting sending
 
 # quirks WORD...: a command of the adapter that must succeed. The reply is in REPLY.
 quirks() {
-	ctl rdma_rs_quirks "$@" >/dev/null || fail "$*: $REPLY"
+	must rdma_rs_quirks "$@"
 }
 
 # hardware WORD...: likewise for the consumer.
 hardware() {
-	ctl rdma_rs_hardware "$@" >/dev/null || fail "$*: $REPLY"
+	must rdma_rs_hardware "$@"
 }
 
 # add_adapter VARIABLE LINK [moving|merging]: as add_rxe, with that kind of DMA. Load
@@ -73,6 +73,7 @@ bounce_slots_are() {
 	local _slots
 
 	bounce_slots _slots
+	PROGRESS=$_slots
 	((_slots == $1))
 }
 
@@ -81,6 +82,7 @@ reports() {
 	local pair
 
 	hardware report
+	PROGRESS=${REPLY%% owed=*}
 	for pair; do
 		[[ " $REPLY " =~ \ $pair\  ]] || return 1
 	done
@@ -91,7 +93,7 @@ await_report() {
 	(wait_until reports "$@") || { hardware report; fail "the counts are $REPLY"; }
 }
 
-# Within 10 seconds every id and queue pair is gone, and each buffer has come back once.
+# Every id and queue pair goes, each within 10 seconds of the last, and each buffer has come back once.
 expect_closed() {
 	DEADLINE=10 await_report ids=0 qps=0
 	reports owed=0 faults=0 || fail "the counts are $REPLY"

@@ -14,10 +14,6 @@ declare -A IP=([rxe]=192.0.2.1 [siw]=198.51.100.1 [dma]=203.0.113.1 \
 	     [moving]=2001:db8:4::1 [merging]=2001:db8:5::1)
 declare -A LINK DEVICE
 
-has_gid() {
-	[[ $(<"$DEBUGFS/rdma_cm_rs/gids") == *"$1"* ]]
-}
-
 # add_kind rxe|siw|dma|moving|merging LINK: adds that device to a link that has its addresses.
 # Sets LINK and DEVICE.
 add_kind() {
@@ -48,17 +44,9 @@ add_kinds() {
 	done
 }
 
-# holds_nothing MODULE: whether it has no verbs object.
-holds_nothing() {
-	local all
-
-	all=$(printf 'resource show %s\n' pd cq qp mr srq | rdma -b -) || fail "rdma failed"
-	[[ $all != *"[$1]"* ]]
-}
-
 # rma WORD...: a command of rdma_rs_rma that must succeed. The reply is in REPLY.
 rma() {
-	ctl rdma_rs_rma "$@" >/dev/null || fail "$*: $REPLY"$'\n'"$(dmesg -t | tail -n 4)"
+	must rdma_rs_rma "$@"
 }
 
 # can_pass KIND CASE: the siw of Linux 7.2 lets a peer read any region, which write_only covers.

@@ -6,7 +6,7 @@
  */
 #include <linux/kmemleak.h>
 
-#include "../common/control.h"
+#include "../harness/control.h"
 
 static int command(int argc, char **argv, struct seq_buf *reply)
 {

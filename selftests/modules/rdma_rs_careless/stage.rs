@@ -2,119 +2,65 @@
 
 //! What the commands and the callbacks share.
 
-use crate::devices::Hoard;
-use core::{
-    mem,
-    ops::Deref,
-    str::FromStr, //
-};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Full,
-            Relaxed, //
-        },
-        Arc,
-        Mutex, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
-};
-use rdma_cm_rs::cm::ConnectRequest;
+use crate::*;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Callback {
-    Add,
-    Remove,
-    Gid,
-    Request,
-    Established,
-    Closing,
-    Completion,
-}
+const CALLBACKS: [&str; 7] = [
+    "add",
+    "remove",
+    "gid",
+    "request",
+    "established",
+    "closing",
+    "completion",
+];
 
-impl FromStr for Callback {
-    type Err = Error;
-
-    fn from_str(word: &str) -> Result<Self> {
-        Ok(match word {
-            "add" => Self::Add,
-            "remove" => Self::Remove,
-            "gid" => Self::Gid,
-            "request" => Self::Request,
-            "established" => Self::Established,
-            "closing" => Self::Closing,
-            "completion" => Self::Completion,
-            _ => return Err(EINVAL),
-        })
-    }
-}
-
-pub(crate) enum Mischief {
-    Release,
-    Sleep,
-}
-
-impl FromStr for Mischief {
-    type Err = Error;
-
-    fn from_str(word: &str) -> Result<Self> {
-        match word {
-            "release" => Ok(Self::Release),
-            "sleep" => Ok(Self::Sleep),
-            _ => Err(EINVAL),
-        }
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Bag {
-    pub(crate) requests: KVec<ConnectRequest>,
-    pub(crate) hoards: KVec<Hoard>,
-    others: KVec<KBox<dyn Send>>,
+fn number(callback: &str) -> Result<usize> {
+    CALLBACKS
+        .iter()
+        .position(|&it| it == callback)
+        .ok_or(EINVAL)
 }
 
 #[pin_data]
 pub(crate) struct Stage {
-    #[pin]
-    pub(crate) bag: Mutex<Bag>,
+    pub(crate) requests: Bag<ConnectRequest>,
+    pub(crate) hoards: Bag<devices::Hoard>,
+    others: Bag<Handle>,
     /// Held from an accept until its handles are in the bag. Their callbacks can start in between.
     #[pin]
     pub(crate) accepting: Mutex<()>,
-    #[pin]
-    plan: Mutex<Option<(Callback, Mischief)>>,
-    counts: [Atomic<u32>; Callback::Completion as usize + 1],
-    live: Atomic<i32>,
+    /// The callback that is to make mischief, and whether that is to sleep.
+    plan: Bag<(usize, bool)>,
+    counts: [Count; CALLBACKS.len()],
+    pub(crate) stalled: Count,
+    pub(crate) resumed: Count,
 }
 
 impl Stage {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        Arc::pin_init(
-            pin_init!(Self {
-                bag <- new_mutex!(Bag::default()),
-                accepting <- new_mutex!(()),
-                plan <- new_mutex!(None),
-                counts: core::array::from_fn(|_| Atomic::new(0)),
-                live: Atomic::new(0),
-            }),
-            GFP_KERNEL,
+        let this = try_pin_init!(Self {
+            requests: Bag::new()?,
+            hoards: Bag::new()?,
+            others: Bag::new()?,
+            accepting <- new_mutex!(()),
+            plan: Bag::new()?,
+            counts: Default::default(),
+            stalled: Count::new(),
+            resumed: Count::new(),
+        });
+        Arc::pin_init(this, GFP_KERNEL)
+    }
+
+    pub(crate) fn keep(&self, value: impl Send + 'static) -> Result {
+        self.others.put(handle(value)?)
+    }
+
+    fn take(&self) -> impl Sized {
+        (
+            self.requests.take_all(),
+            self.hoards.take_all(),
+            self.others.take_all(),
         )
-    }
-
-    pub(crate) fn keep(&self, handle: impl Send + 'static) -> Result {
-        let handle: KBox<dyn Send> = KBox::new(handle, GFP_KERNEL)?;
-        let mut bag = self.bag.lock();
-        bag.others.reserve(1, GFP_KERNEL)?;
-        Ok(bag.others.push(handle, GFP_KERNEL)?)
-    }
-
-    fn take(&self) -> Bag {
-        mem::take(&mut *self.bag.lock())
     }
 
     /// Drops the bag's contents, and then what their callbacks put there meanwhile.
@@ -128,54 +74,61 @@ impl Stage {
         Ok(core::ptr::from_mut(leaked).addr())
     }
 
-    pub(crate) fn plan(&self, callback: Callback, mischief: Mischief) {
-        *self.plan.lock() = Some((callback, mischief));
+    pub(crate) fn plan(&self, callback: &str, sleep: bool) -> Result {
+        self.plan.take();
+        self.plan.put((number(callback)?, sleep))
     }
 
     /// Called by every callback. One that sleeps is counted before, and any other after its deed.
-    pub(crate) fn enter(&self, callback: Callback) {
-        let planned = self.plan.lock().take_if(|(when, _)| *when == callback);
-        if let Some((_, Mischief::Release)) = planned {
+    pub(crate) fn enter(&self, callback: &str) {
+        let Ok(number) = number(callback) else {
+            return;
+        };
+        let sleep = self.plan.with(|plan| {
+            plan.last().filter(|it| it.0 == number)?;
+            plan.pop().map(|it| it.1)
+        });
+        if sleep == Some(false) {
             self.release();
         }
-        self.counts[callback as usize].fetch_add(1, Full);
-        if let Some((_, Mischief::Sleep)) = planned {
-            for _ in 0..30 {
-                fsleep(Delta::from_millis(100));
-            }
+        self.counts[number].up();
+        if sleep == Some(true) {
+            // The test starts to unload, and the log tells of a wait after a second of that.
+            let _ = until(|| EXITED.get() > 0);
+            fsleep(Delta::from_secs(2));
             pr_info!("woke up\n");
         }
     }
 
-    pub(crate) fn count(&self, callback: Callback) -> u32 {
-        self.counts[callback as usize].load(Relaxed)
+    pub(crate) fn count(&self, callback: &str) -> Result<u32> {
+        match callback {
+            "live" => Ok(ACTORS.get()),
+            _ => Ok(self.counts[number(callback)?].get()),
+        }
     }
 
-    pub(crate) fn live(&self) -> i32 {
-        self.live.load(Relaxed)
-    }
-}
-
-/// A handler's way to the stage, which counts it as live until it is dropped.
-pub(crate) struct Actor(Arc<Stage>);
-
-impl Actor {
-    pub(crate) fn new(stage: &Arc<Stage>) -> Self {
-        stage.live.add(1, Relaxed);
-        Self(stage.clone())
-    }
-}
-
-impl Deref for Actor {
-    type Target = Arc<Stage>;
-
-    fn deref(&self) -> &Arc<Stage> {
-        &self.0
+    /// Enters the callback that `call` is.
+    pub(crate) fn hear(&self, call: &Call<'_>) {
+        if let Call::Established(..) | Call::Closing(..) | Call::Received(..) = call {
+            drop(self.accepting.lock());
+        }
+        self.enter(match call {
+            Call::Add(_) => "add",
+            Call::Remove(_) => "remove",
+            Call::Gid => "gid",
+            Call::Established(..) => "established",
+            Call::Closing(..) => "closing",
+            Call::Received(..) => "completion",
+            _ => return,
+        });
     }
 }
 
-impl Drop for Actor {
-    fn drop(&mut self) {
-        self.live.add(-1, Relaxed);
-    }
+/// Set when the module's exit function begins.
+pub(crate) static EXITED: Count = Count::new();
+
+/// Returns a handler that only enters its callbacks.
+pub(crate) fn actor(stage: &Arc<Stage>) -> Result<Actor> {
+    let stage = stage.clone();
+    Actor::new(move |call| stage.hear(&call))
 }

@@ -1,183 +1,151 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Checks that need no peer. Each failure is a line of the reply.
+//! Checks that need no peer.
 
-use core::net::{
-    Ipv4Addr,
-    Ipv6Addr,
-    SocketAddr, //
-};
-
-use kernel::{
-    prelude::*,
-    sync::Arc,
-    time::Delta, //
-};
-use rdma_cm_rs::{
-    cm::{
-        CloseReason,
-        ConnParams,
-        Id,
-        MulticastMode,
-        NodeType, //
-    },
-    compat::{
-        EADDRINUSE,
-        EADDRNOTAVAIL,
-        EBADE,
-        ECONNABORTED, //
-    },
-    verbs::{
-        QpState,
-        QpType, //
-    },
-};
-
-use crate::{
-    client::{
-        create_qp,
-        route, //
-    },
-    control::{
-        Args,
-        Reply, //
-    },
-    world::{
-        self,
-        endpoint,
-        World,
-        TIMEOUT, //
-    },
-};
-
-macro_rules! check {
-    ($reply:ident, $condition:expr) => {
-        if !$condition {
-            $reply.line(fmt!("line {}: {}", line!(), stringify!($condition)));
-        }
-    };
-}
-
-fn error<T, E: Into<Error>>(result: Result<T, E>) -> Option<Error> {
-    result.err().map(Into::into)
-}
+use crate::*;
+use QpType::*;
 
 /// `misuse ADDRESS`: bad arguments and calls out of turn, against an address of an rxe device.
-pub(crate) fn misuse(world: &Arc<World>, args: &mut Args<'_>, reply: &mut Reply) -> Result {
-    let dst: SocketAddr = args.parse()?;
+pub(crate) fn misuse(dst: SocketAddr) -> Result {
     let local = SocketAddr::new(dst.ip(), 0);
-    let (rc, ud) = (endpoint("rc")?, endpoint("ud")?);
-    let invalid = Some(EINVAL);
+    let (rc, ud) = (endpoint(Rc)?, endpoint(Ud)?);
 
-    check!(reply, error(rc.set_ack_timeout(32)) == invalid);
-    check!(reply, error(rc.set_min_rnr_timer(32)) == invalid);
-    check!(reply, error(ud.set_ack_timeout(1)) == invalid);
-    check!(reply, error(ud.set_min_rnr_timer(1)) == invalid);
-    check!(
-        reply,
-        error(ud.restrict_node_type(NodeType::Rnic)) == invalid
-    );
-    check!(reply, error(rc.qp_attr(QpState::Init)) == Some(ENODEV));
-    check!(
-        reply,
-        error(rc.resolve_addr(None, dst, Delta::ZERO)) == invalid
-    );
+    check_err!(rc.set_ack_timeout(32), EINVAL);
+    check_err!(rc.set_min_rnr_timer(32), EINVAL);
+    check_err!(ud.set_ack_timeout(1), EINVAL);
+    check_err!(ud.set_min_rnr_timer(1), EINVAL);
+    check_err!(ud.restrict_node_type(NodeType::Rnic), EINVAL);
+    check_err!(rc.qp_attr(QpState::Init), ENODEV);
+    check_err!(rc.resolve_addr(None, dst, Delta::ZERO), EINVAL);
     let v6 = Some((Ipv6Addr::UNSPECIFIED, 0).into());
-    check!(reply, error(ud.resolve_addr(v6, dst, TIMEOUT)) == invalid);
+    check_err!(ud.resolve_addr(v6, dst, PATIENCE), EINVAL);
     let foreign = (Ipv4Addr::new(203, 0, 113, 9), 0).into();
-    check!(
-        reply,
-        error(endpoint("rc")?.bind(foreign)) == Some(EADDRNOTAVAIL)
-    );
-    check!(
-        reply,
-        error(endpoint("rc")?.resolve_addr(None, foreign, TIMEOUT)).is_some()
-    );
-    let rnic = endpoint("rc")?;
+    check_err!(endpoint(Rc)?.bind(foreign), EADDRNOTAVAIL);
+    check!(endpoint(Rc)?.resolve_addr(None, foreign, PATIENCE).is_err());
+    let rnic = endpoint(Rc)?;
     rnic.restrict_node_type(NodeType::Rnic)?;
-    check!(reply, error(rnic.bind(local)) == Some(ENODEV));
+    check_err!(rnic.bind(local), ENODEV);
 
-    for (kind, group) in [
-        ("rc", Ipv4Addr::new(233, 252, 0, 1).into()),
-        ("ud", dst.ip()),
-    ] {
+    for (kind, group) in [(Rc, Ipv4Addr::new(233, 252, 0, 1).into()), (Ud, dst.ip())] {
         let bound = endpoint(kind)?.bind(local)?;
-        let joined = bound.join_multicast(group, MulticastMode::Full, (), TIMEOUT);
-        check!(reply, error(joined) == invalid);
+        let joined = bound.join_multicast(group, MulticastMode::Full, (), PATIENCE);
+        check_err!(joined, EINVAL);
     }
 
     let sharing = |reuse, addr| {
-        let endpoint = endpoint("rc")?;
+        let endpoint = endpoint(Rc)?;
         endpoint.set_reuse_addr(reuse)?;
         endpoint.bind(addr)
     };
     let first = sharing(true, local)?;
     let taken = first.local_addr().ok_or(EBADE)?;
-    check!(reply, error(sharing(false, taken)) == Some(EADDRINUSE));
-    check!(reply, sharing(true, taken).is_ok());
+    check_err!(sharing(false, taken), EADDRINUSE);
+    check!(sharing(true, taken).is_ok());
 
     let params = ConnParams::new();
-    check!(
-        reply,
-        error(route("rc", dst)?.connect(&params, ())) == invalid
-    );
+    check_err!(route(None, dst)?.connect(&params, ()), EINVAL);
     for params in [
         params.retry_count(8),
         params.rnr_retry_count(8),
         params.initiator_depth(255),
     ] {
-        let mut route = route("rc", dst)?;
-        create_qp(world, &mut route)?;
-        check!(reply, error(route.connect(&params, ())) == invalid);
+        let mut route = route(None, dst)?;
+        route.create_qp(&Queues::of(&route)?.init(), Actor::arc(idle)?)?;
+        check_err!(route.connect(&params, ()), EINVAL);
     }
 
-    let (mut one, mut other) = (route("rc", dst)?, route("rc", dst)?);
-    let datagram = world::own_qp(world, &one, QpType::Ud, &[])?;
-    let own = world::own_qp(world, &one, QpType::Rc, &[])?;
-    check!(reply, error(one.use_qp(&datagram)) == invalid);
-    check!(reply, one.use_qp(&own).is_ok());
-    check!(reply, error(create_qp(world, &mut one)) == Some(EEXIST));
-    check!(reply, error(other.use_qp(&own)) == Some(EBUSY));
+    let (mut one, mut other) = (route(None, dst)?, route(None, dst)?);
+    let queues = Queues::at(dst.ip(), 3)?;
+    let own_qp = |qp_type| Qp::new(qp_type, &queues.init(), Actor::arc(idle)?);
+    let (datagram, own) = (own_qp(Ud)?, own_qp(Rc)?);
+    check_err!(one.use_qp(&datagram), EINVAL);
+    check!(one.use_qp(&own).is_ok());
+    check_err!(one.create_qp(&queues.init(), Actor::arc(idle)?), EEXIST);
+    check_err!(other.use_qp(&own), EBUSY);
     other.close();
-    check!(
-        reply,
-        error(other.connect(&params, ())) == Some(ECONNABORTED)
-    );
+    check_err!(other.connect(&params, ()), ECONNABORTED);
     Ok(())
 }
 
 /// `states ADDRESS`: what an id shows at each step. Prints whether the route has a path.
-pub(crate) fn states(args: &mut Args<'_>, reply: &mut Reply) -> Result {
-    let dst: SocketAddr = args.parse()?;
+pub(crate) fn states(dst: SocketAddr, reply: &mut Reply) -> Result {
     let blank = |id: &Id| id.gids().is_none() && id.port().is_none() && id.path().is_none();
 
-    let wildcard = endpoint("rc")?.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
-    check!(reply, blank(&wildcard) && wildcard.peer_addr().is_none());
-    check!(
-        reply,
-        wildcard.local_addr().is_some_and(|addr| addr.port() != 0)
-    );
+    let wildcard = endpoint(Rc)?.bind((Ipv4Addr::UNSPECIFIED, 0).into())?;
+    check!(blank(&wildcard) && wildcard.peer_addr().is_none());
+    check!(wildcard.local_addr().is_some_and(|addr| addr.port() != 0));
 
-    let new = endpoint("rc")?;
+    let new = endpoint(Rc)?;
     let id = Id::clone(&new);
-    check!(reply, blank(&id) && id.local_addr().is_none());
-    check!(reply, error(id.device()) == Some(ENODEV));
-    check!(reply, error(id.source_entry()) == Some(ENOENT));
+    check!(blank(&id) && id.local_addr().is_none());
+    check_err!(id.device(), ENODEV);
+    check_err!(id.source_entry(), ENOENT);
 
-    let resolved = new.resolve_addr(None, dst, TIMEOUT)?;
-    check!(reply, world::describe(&id).is_ok() && id.path().is_none());
-    check!(reply, id.port() == Some(1) && id.peer_addr() == Some(dst));
+    let resolved = new.resolve_addr(None, dst, PATIENCE)?;
+    check!(address::describe(&id).is_ok() && id.path().is_none());
+    check!(id.port() == Some(1) && id.peer_addr() == Some(dst));
 
-    let route = resolved.resolve_route(TIMEOUT)?;
+    let route = resolved.resolve_route(PATIENCE)?;
     reply.line(fmt!("{}", id.path().is_some()));
-    check!(reply, !id.is_closed() && !id.as_raw().is_null());
+    check!(!id.is_closed() && !id.as_raw().is_null());
 
-    check!(reply, id.close_reason().is_none());
+    check!(id.close_reason().is_none());
 
     drop(route);
     id.wait_closed()?;
-    check!(reply, blank(&id) && id.as_raw().is_null());
-    check!(reply, matches!(id.close_reason(), Some(CloseReason::Local)));
-    check!(reply, error(id.set_service_type(0)) == Some(ECONNABORTED));
+    check!(blank(&id) && id.as_raw().is_null());
+    check!(matches!(id.close_reason(), Some(CloseReason::Local)));
+    check_err!(id.set_service_type(0), ECONNABORTED);
+    Ok(())
+}
+
+/// Each takes one field of a good path just out of its range.
+const SPOILERS: [fn(&mut IbPath); 10] = [
+    |path| path.dlid = 0,
+    |path| path.dlid = 0xc000,
+    |path| path.src_path_bits = 2,
+    |path| path.service_level = 16,
+    |path| path.mtu = 0,
+    |path| path.mtu = 1500,
+    |path| path.mtu = 8192,
+    |path| path.rate = 1,
+    |path| path.packet_life_time = 31,
+    |path| path.flow_label = 1 << 20,
+];
+
+fn link_local(guid: u16) -> IbAddr {
+    IbAddr::new(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, guid).into(), 0)
+}
+
+/// `misuse-ib`: addresses and paths that must be refused, on the simulated subnet.
+pub(crate) fn misuse_infiniband() -> Result {
+    let endpoint = || endpoint(Rc);
+    let (local, peer) = (link_local(0xa), link_local(0xb));
+
+    check_err!(endpoint()?.bind_ib(link_local(0xdead)), ENODEV);
+    let loopback = IbAddr::new(Ipv6Addr::LOCALHOST.into(), 0);
+    check_err!(endpoint()?.bind_ib(loopback), EINVAL);
+    let bound = endpoint()?.bind_ib(local)?;
+    let taken = bound.local_ib_addr().ok_or(EBADE)?;
+    check_err!(endpoint()?.bind_ib(taken), EADDRINUSE);
+
+    let mut foreign = peer;
+    foreign.pkey = 0x8001;
+    let nobody = IbAddr::new(Gid::from_bytes([0; 16]), 1);
+    for dst in [foreign, nobody, loopback] {
+        check_err!(endpoint()?.resolve_ib_addr(Some(local), dst), EINVAL);
+    }
+
+    let resolved = || endpoint()?.resolve_ib_addr(Some(local), peer);
+    let good = IbPath::new(0xbfff);
+    resolved()?.set_ib_path(&good)?;
+    for spoil in SPOILERS {
+        let mut path = good;
+        spoil(&mut path);
+        check_err!(resolved()?.set_ib_path(&path), EINVAL);
+    }
+    let closed = resolved()?;
+    closed.close();
+    check_err!(closed.set_ib_path(&good), ECONNABORTED);
     Ok(())
 }

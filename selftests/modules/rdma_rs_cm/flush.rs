@@ -2,78 +2,21 @@
 
 //! A client whose completion handler closes the id on a flush, and so races the report of its cause.
 
+use crate::*;
 use kernel::{
     bindings,
-    error::to_result,
-    prelude::*,
-    sync::Arc,
-    time::{
-        delay::{
-            fsleep,
-            udelay, //
-        },
-        Delta,
-        Instant,
-        Monotonic, //
-    },
-};
-use rdma_cm_rs::{
-    cm::{
-        CloseReason,
-        ConnParams,
-        Id, //
-    },
-    compat::{
-        EBADE,
-        EISCONN,
-        ENOMSG,
-        ENOTCONN, //
-    },
-    verbs::{
-        Completion,
-        Handler,
-        Qp, //
-    },
-};
-
-use crate::{
-    client,
-    control::{
-        Args,
-        Reply, //
-    },
-    world::{
-        self,
-        TIMEOUT, //
-    },
+    error::to_result, //
 };
 
 /// The last round's delay. It spans the delivery of an event on the sanitizer kernel.
 const LONGEST_DELAY_US: u32 = 1000;
-
-struct Quitter {
-    id: Id,
-    delay: Delta,
-}
-
-impl Handler for Quitter {
-    type SendBuffer = KVec<u8>;
-    type RecvBuffer = KVec<u8>;
-
-    fn sent(&self, _: &Qp<Self>, _: KVec<u8>, _: &Completion) {}
-
-    fn received(&self, _: &Qp<Self>, _: KVec<u8>, _: &Completion) {
-        udelay(self.delay);
-        self.id.close();
-    }
-}
 
 /// Asks for the reason as soon as `id` closes, with a signal pending.
 fn reason_despite_signal(id: &Id) -> Result<CloseReason> {
     let (task, start) = (current!(), Instant::<Monotonic>::now());
     // SAFETY: The current task is valid. The shell that it runs handles this signal.
     to_result(unsafe { bindings::send_sig(bindings::SIGCHLD as c_int, task.as_ptr(), 1) })?;
-    while !id.is_closed() && start.elapsed() < TIMEOUT {
+    while !id.is_closed() && start.elapsed() < PATIENCE {
         fsleep(Delta::from_micros(20));
     }
     let reason = id.close_reason().filter(|_| task.signal_pending());
@@ -88,18 +31,20 @@ pub(crate) fn quit(args: &mut Args<'_>, reply: &mut Reply) -> Result {
     let (dst, order, count): (_, _, u32) = (args.parse()?, args.word()?, args.parse()?);
     let params = ConnParams::new().private_data(order.as_bytes());
     for round in 0..count {
-        let mut route = client::route("rc", dst)?;
-        let id = Id::clone(&route);
-        let quitter = Quitter {
-            id: id.clone(),
-            delay: Delta::from_micros((LONGEST_DELAY_US * round / count * round / count).into()),
-        };
-        let quitter = Arc::new(quitter, GFP_KERNEL)?;
-        let qp = world::with_init(&id, |init| route.create_qp(init, quitter))?;
+        let mut route = route(None, dst)?;
+        let (id, its_id) = (Id::clone(&route), Id::clone(&route));
+        let delay = Delta::from_micros((LONGEST_DELAY_US * round / count * round / count).into());
+        let quitter = Actor::arc(move |call| {
+            if let Call::Received(..) = call {
+                udelay(delay);
+                its_id.close();
+            }
+        })?;
+        let qp = route.create_qp(&Queues::of(&id)?.init(), quitter)?;
         qp.post_recv(KVec::new())?;
 
         let (_connection, early) = if round % 2 == 0 {
-            match route.connect_wait(&params, (), TIMEOUT) {
+            match route.connect_wait(&params, (), PATIENCE) {
                 Ok((connection, _)) => (Some(connection), None),
                 // A connection that was disconnected had been established.
                 Err(CloseReason::Disconnected) => return Err(ENOTCONN),

@@ -2,98 +2,77 @@
 
 //! A listener that does what each request's private data says.
 //!
+//! Beside the orders that C knows too, it has these:
+//!
 //! | Order | Answer |
 //! |---|---|
-//! | `reject:N[:REASON]` | a reject with N bytes of the alphabet |
-//! | `accept:N[:own\|close]` | an accept, perhaps with a QP of its own, or closed at once |
-//! | `drop`, `hold` | none; `hold` keeps the request for the command `held` |
+//! | `accept:N:own`, `accept:N:close` | an accept with a QP of its own, or one that is closed at once |
 //! | `unlisten` | drops every listener from inside the handler |
 //! | anything else | a reject with the length of the text and whether it is the alphabet |
 //!
-//! If too much data hands the request back, it is rejected with `retry`.
+//! If too much data for an accept hands the request back, it is rejected with `retry`.
 
-use core::mem::take;
-
-use kernel::{
-    prelude::*,
-    str::CString,
-    sync::Arc, //
-};
-use rdma_cm_rs::{
-    cm::{
-        AnswerError,
-        ConnParams,
-        ConnectRequest,
-        Event,
-        Id,
-        ListenHandler,
-        NodeType,
-        RejectReason, //
-    },
-    verbs::{
-        QpState,
-        QpType, //
-    },
-};
-
-use crate::{
-    client::print_reason,
-    control::{
-        Args,
-        Reply, //
-    },
-    world::{
-        self,
-        Counted,
-        Watcher,
-        World,
-        ALPHABET, //
-    },
-};
+use crate::*;
 
 const CONSUMER: RejectReason = RejectReason::CONSUMER_DEFINED;
 
-struct Server {
-    world: Arc<World>,
-    qp_type: QpType,
-    _counted: Counted,
-}
-
-/// `listen rc|ud ADDRESS BACKLOG [af-only|ca|rnic]...`
+/// The options `af-only`, `ca` and `rnic` restrict the listener.
 pub(crate) fn listen(world: &Arc<World>, args: &mut Args<'_>) -> Result {
-    let (kind, addr, backlog) = (args.word()?, args.parse()?, args.parse()?);
-    let endpoint = world::endpoint(kind)?;
+    let (qp_type, address, backlog) = (qp_type(args)?, args.parse()?, args.parse()?);
+    let (endpoint, echo) = (endpoint(qp_type)?, args.has("echo"));
+    world.journal.note_id("listener", "new", &endpoint);
     for option in args {
         match option {
-            "af-only" => endpoint.set_af_only(true),
-            "ca" => endpoint.restrict_node_type(NodeType::ChannelAdapter),
-            "rnic" => endpoint.restrict_node_type(NodeType::Rnic),
-            _ => Err(EINVAL),
-        }?;
+            "af-only" => endpoint.set_af_only(true)?,
+            "ca" => endpoint.restrict_node_type(NodeType::ChannelAdapter)?,
+            "rnic" => endpoint.restrict_node_type(NodeType::Rnic)?,
+            _ => (),
+        }
     }
-    let server = Server {
-        world: world.clone(),
-        qp_type: if kind == "ud" { QpType::Ud } else { QpType::Rc },
-        _counted: Counted::new(),
+    let bound = match address {
+        Address::Ip(address) => endpoint.bind(address)?,
+        Address::Ib(address) => endpoint.bind_ib(address)?,
     };
-    let listener = endpoint.bind(addr)?.listen(backlog, server)?;
-    Ok(world.kept.lock().listeners.push(listener, GFP_KERNEL)?)
+    world.journal.note_id("listener", "bound", &bound);
+    let theirs = world.clone();
+    let server = Actor::new(move |call| match call {
+        Call::Request(request, data) => serve(&theirs, qp_type, (request, echo), data),
+        call => theirs.journal.note_call("listener", &call),
+    })?;
+    world.listeners.put(bound.listen(backlog, server)?)
+}
+
+fn serve(world: &Arc<World>, qp_type: QpType, request: (ConnectRequest, bool), data: &[u8]) {
+    let (journal, id) = (&world.journal, Id::clone(&request.0));
+    journal.note_id("server", "request", &id);
+    match address::describe(&id) {
+        Ok(line) => journal.note(fmt!("request {}", &*line)),
+        Err(error) => journal.note(fmt!("request {error:?}")),
+    }
+    journal.note(fmt!("params {:?}", request.0.params()));
+
+    let (head, order) = match *data {
+        [0, second, ..] => (second, text(&data[2..])),
+        _ => (0, text(data)),
+    };
+    let remembered = world.remember("server", &id, request.1);
+    drop(id);
+    let result = remembered.and_then(|()| obey(world, qp_type, request, order));
+    // This comes last, so that a test that has seen it finds a held request.
+    journal.note(fmt!("server data {} {head:04x} {order}", data.len()));
+    journal.note_failure("server", result);
 }
 
 /// `held [why|ORDER]`: counts the held requests, says why any are closed, or answers them all.
 pub(crate) fn held(world: &Arc<World>, args: &mut Args<'_>, reply: &mut Reply) -> Result {
-    let mut kept = world.kept.lock();
     match args.next() {
-        None => reply.line(fmt!("{}", kept.requests.len())),
-        Some("why") => {
-            for reason in kept.requests.iter().filter_map(|r| r.close_reason()) {
-                print_reason(&reason, reply);
-            }
-        }
+        None => reply.line(fmt!("{}", world.requests.with(|requests| requests.len()))),
+        Some("why") => world
+            .ended_requests()?
+            .iter()
+            .for_each(|it| client::print_reason(it, reply)),
         Some(order) => {
-            let requests = take(&mut kept.requests);
-            drop(kept);
-            for request in requests {
+            for request in world.requests.take_all() {
                 obey(world, QpType::Rc, request, order)?;
             }
         }
@@ -101,99 +80,60 @@ pub(crate) fn held(world: &Arc<World>, args: &mut Args<'_>, reply: &mut Reply) -
     Ok(())
 }
 
-fn retry<T>(result: Result<T, AnswerError<ConnectRequest>>) -> Result<Option<T>> {
-    match result {
-        Err(AnswerError::Unsent(EINVAL, request)) => {
-            request.reject(b"retry", CONSUMER)?;
-            Ok(None)
-        }
-        result => Ok(Some(result?)),
-    }
-}
-
 fn accept(
     world: &Arc<World>,
     qp_type: QpType,
-    mut request: ConnectRequest,
-    data: &[u8],
-    how: &str,
+    (mut request, echo): (ConnectRequest, bool),
+    order: &str,
 ) -> Result {
-    let qp = if how == "own" {
-        let states = [QpState::Init, QpState::Rtr, QpState::Rts];
-        let states = if request.path().is_some() {
-            &states[..]
-        } else {
-            &states[..1]
-        };
-        let qp = world::own_qp(world, &request, qp_type, states)?;
-        request.use_qp(&qp)?;
-        qp
-    } else {
-        world::with_qp_parts(world, request.clone(), |init, h| request.create_qp(init, h))?
-    };
-    qp.post_recv(KVec::from_elem(0, 64, GFP_KERNEL)?)?;
-    world.note(fmt!("server-qp {}", qp.num()));
+    let (_, len, how) = split(order);
+    let (_, qp) = equip(
+        world,
+        "server",
+        &mut request,
+        (how == "own").then_some(qp_type),
+        echo,
+    )?;
+    qp.post_recv(zeros(64)?)?;
+    world.journal.note(fmt!("server-qp {}", qp.num()));
 
+    let (data, world) = (alphabet(len)?, world.clone());
     let params = ConnParams::new()
-        .private_data(data)
+        .private_data(&data)
         .initiator_depth(request.params().initiator_depth)
         .responder_resources(request.params().responder_resources);
-    let watcher = Watcher::new(world, "server", "", Some(qp))?;
-    if let Some(connection) = retry(request.accept(&params, watcher))? {
-        if how != "close" && qp_type == QpType::Rc {
-            connection.detach();
-        }
+    let watcher = Actor::new(move |call| {
+        let _dropped_with_it = &qp;
+        world.journal.note_call("server", &call);
+    })?;
+    match request.accept(&params, watcher) {
+        Err(AnswerError::Unsent(EINVAL, request)) => request.reject(b"retry", CONSUMER)?,
+        // Nothing would ever close a UD id, which only stays for an echo's sake.
+        Ok(connection) if how != "close" && (echo || qp_type == QpType::Rc) => connection.detach(),
+        result => drop(result?),
     }
     Ok(())
 }
 
-fn obey(world: &Arc<World>, qp_type: QpType, request: ConnectRequest, order: &str) -> Result {
-    let mut words = order.split(':');
-    let verb = words.next().unwrap_or("");
-    let len = words.next().and_then(|len| len.parse().ok()).unwrap_or(0);
-    let (data, extra) = (
-        ALPHABET.get(..len).ok_or(EINVAL)?,
-        words.next().unwrap_or(""),
-    );
-    match verb {
-        "reject" => drop(retry(
-            request.reject(data, extra.parse().map_or(CONSUMER, RejectReason)),
-        )?),
-        "accept" => accept(world, qp_type, request, data, extra)?,
-        "drop" => {}
-        "hold" => world.kept.lock().requests.push(request, GFP_KERNEL)?,
+fn obey(
+    world: &Arc<World>,
+    qp_type: QpType,
+    request: (ConnectRequest, bool),
+    order: &str,
+) -> Result {
+    match split(order).0 {
+        "reject" => reject(request.0, order, ConnectRequest::reject),
+        "accept" => accept(world, qp_type, request, order),
+        "drop" => Ok(()),
+        "hold" => world.requests.put(request),
         "unlisten" => {
-            let listeners = take(&mut world.kept.lock().listeners);
-            drop(listeners);
-            request.reject(b"gone", CONSUMER)?;
+            drop(world.listeners.take_all());
+            Ok(request.0.reject(b"gone", CONSUMER)?)
         }
         _ => {
-            let intact = ALPHABET.starts_with(order.as_bytes());
+            let intact = *alphabet(order.len())? == *order.as_bytes();
             let answer = CString::try_from_fmt(fmt!("{} {intact}", order.len()))?;
-            request.reject(answer.to_bytes(), CONSUMER)?;
-        }
-    }
-    Ok(())
-}
-
-impl ListenHandler for Server {
-    fn request(&mut self, request: ConnectRequest, private_data: &[u8]) {
-        let world = &self.world;
-        match world::describe(&request) {
-            Ok(line) => world.note(fmt!("request {}", &*line)),
-            Err(error) => world.note(fmt!("request {error:?}")),
-        }
-        world.note(fmt!("params {:?}", request.params()));
-        if let Err(error) = obey(world, self.qp_type, request, world::text(private_data)) {
-            world.note(fmt!("server-error {error:?}"));
-        }
-    }
-
-    fn event(&mut self, _: &Id, event: Event<'_>) {
-        match event {
-            Event::Closing(reason) => self.world.note(fmt!("listener-closing {reason}")),
-            Event::AddrChange => self.world.note(fmt!("listener-addr-change")),
-            _ => self.world.note(fmt!("listener-unknown")),
+            Ok(request.0.reject(answer.to_bytes(), CONSUMER)?)
         }
     }
 }

@@ -3,17 +3,10 @@
  * An adapter as ib_core sees it: its port and tables, PDs and address handles.
  */
 
-#include <linux/module.h>
-
+#include "../harness/device.h"
 #include "fabric.h"
 
-#define SUBNET_PREFIX	0xfe80000000000000ULL
-
 const u16 fabric_pkeys[FABRIC_PKEYS] = { IB_DEFAULT_PKEY_FULL, 0x8001 };
-
-struct fabric_pd {
-	struct ib_pd ib;
-};
 
 /* Returns the slot of gid, or -ENOENT. */
 int fabric_gid_index(const struct fabric_adapter *adapter, const union ib_gid *gid)
@@ -90,11 +83,6 @@ static int query_pkey(struct ib_device *ib, u32 port, u16 index, u16 *pkey)
 	return 0;
 }
 
-static int keep_pd(struct ib_pd *pd, struct ib_udata *udata)
-{
-	return 0;
-}
-
 static int create_ah(struct ib_ah *ah, struct rdma_ah_init_attr *init, struct ib_udata *udata)
 {
 	if (init->ah_attr->type != RDMA_AH_ATTR_TYPE_IB)
@@ -110,39 +98,8 @@ static int query_ah(struct ib_ah *ah, struct rdma_ah_attr *attr)
 	return 0;
 }
 
-static int destroy_ah(struct ib_ah *ah, u32 flags)
-{
-	return 0;
-}
-
-/* ib_core shows a device to its clients only if it has the following. */
-
-static struct ib_mr *get_dma_mr(struct ib_pd *pd, int access)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
-static struct ib_mr *reg_user_mr(struct ib_pd *pd, u64 start, u64 length, u64 iova, int access,
-				 struct ib_dmah *dmah, struct ib_udata *udata)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
-static int dereg_mr(struct ib_mr *mr, struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
-}
-
 static const struct ib_device_ops adapter_ops = {
-	.owner = THIS_MODULE,
-	.driver_id = RDMA_DRIVER_UNKNOWN,
-
-	.alloc_pd = keep_pd,
 	.create_ah = create_ah,
-	.dealloc_pd = keep_pd,
-	.dereg_mr = dereg_mr,
-	.destroy_ah = destroy_ah,
-	.get_dma_mr = get_dma_mr,
 	.get_port_immutable = get_port_immutable,
 	.modify_port = modify_port,
 	.query_ah = query_ah,
@@ -150,21 +107,13 @@ static const struct ib_device_ops adapter_ops = {
 	.query_gid = query_gid,
 	.query_pkey = query_pkey,
 	.query_port = query_port,
-	.reg_user_mr = reg_user_mr,
 
 	INIT_RDMA_OBJ_SIZE(ib_ah, fabric_ah, ib),
-	INIT_RDMA_OBJ_SIZE(ib_pd, fabric_pd, ib),
 };
 
 bool fabric_owns(struct ib_device *ib)
 {
 	return ib->ops.query_port == query_port;
-}
-
-static void set_gid(union ib_gid *gid, u64 guid)
-{
-	gid->global.subnet_prefix = cpu_to_be64(SUBNET_PREFIX);
-	gid->global.interface_id = cpu_to_be64(guid);
 }
 
 static void unplug(struct fabric_adapter *adapter)
@@ -185,18 +134,14 @@ int fabric_adapter_add(const char *name, u8 number)
 	if (!adapter)
 		return -ENOMEM;
 
-	adapter->ib.node_type = RDMA_NODE_IB_CA;
-	adapter->ib.node_guid = cpu_to_be64(number);
-	adapter->ib.phys_port_cnt = 1;
-	adapter->ib.num_comp_vectors = 1;
 	adapter->ib.local_dma_lkey = FABRIC_LKEY;
 	adapter->lid = number << 4;
-	set_gid(&adapter->gids[0], number);
-	set_gid(&adapter->gids[FABRIC_SECOND_GID], 0x10000 | number);
+	adapter->gids[0] = skeleton_gid(number);
+	adapter->gids[FABRIC_SECOND_GID] = skeleton_gid(0x10000 | number);
 	ib_set_device_ops(&adapter->ib, &adapter_ops);
 	ib_set_device_ops(&adapter->ib, &fabric_cq_ops);
 	ib_set_device_ops(&adapter->ib, &fabric_qp_ops);
-	ib_mark_name_assigned_by_user(&adapter->ib);
+	skeleton_init(&adapter->ib, 1, number);
 
 	scoped_guard(spinlock_irqsave, &fabric_lock)
 		list_add_tail(&adapter->link, &fabric_adapters);

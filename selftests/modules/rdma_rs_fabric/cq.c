@@ -51,11 +51,6 @@ static int create_cq(struct ib_cq *ib, const struct ib_cq_init_attr *attr,
 	return 0;
 }
 
-static int destroy_cq(struct ib_cq *ib, struct ib_udata *udata)
-{
-	return 0;
-}
-
 static int poll_cq(struct ib_cq *ib, int entries, struct ib_wc *wc)
 {
 	struct fabric_cq *cq = to_cq(ib);
@@ -80,7 +75,6 @@ static int req_notify_cq(struct ib_cq *ib, enum ib_cq_notify_flags flags)
 
 const struct ib_device_ops fabric_cq_ops = {
 	.create_cq = create_cq,
-	.destroy_cq = destroy_cq,
 	.poll_cq = poll_cq,
 	.req_notify_cq = req_notify_cq,
 

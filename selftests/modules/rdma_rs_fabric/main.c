@@ -19,7 +19,7 @@
 
 #include <rdma/ib_cache.h>
 
-#include "../common/control.h"
+#include "../harness/control.h"
 #include "fabric.h"
 
 DEFINE_SPINLOCK(fabric_lock);

@@ -23,7 +23,7 @@
  *   status                print the counters
  */
 
-#include "../common/control.h"
+#include "../harness/control.h"
 #include "gid_test.h"
 
 static struct handle {

@@ -2,24 +2,7 @@
 
 //! Checks that each buffer comes back once, in order and with the right bytes.
 
-use core::str::FromStr;
-use kernel::{
-    fmt,
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Full,
-            Relaxed, //
-        },
-        Arc, //
-    },
-    time::{
-        delay::udelay,
-        Delta, //
-    }, //
-};
-use rdma_cm_rs::verbs::*;
+use crate::*;
 
 const LEN: usize = 200;
 
@@ -27,33 +10,22 @@ const LEN: usize = 200;
 const LAST_WRITE: u8 = 0xde;
 
 /// Makes the last handler log the counts, which no command can ask for any more.
-pub(crate) static UNLOADING: Atomic<bool> = Atomic::new(false);
+pub(crate) static UNLOADING: Count = Count::new();
 
 /// The counts of all queue pairs of a scene.
+#[derive(Default)]
 pub(crate) struct Tally {
-    qps: Atomic<u32>,
-    owed: Atomic<u32>,
-    received: Atomic<u32>,
-    flushed: Atomic<u32>,
-    last_writes: Atomic<u32>,
-    faults: Atomic<u32>,
+    qps: Count,
+    owed: Count,
+    received: Count,
+    flushed: Count,
+    last_writes: Count,
+    faults: Count,
 }
 
 impl Tally {
-    pub(crate) fn new() -> Result<Arc<Self>> {
-        let this = Self {
-            qps: Atomic::new(0),
-            owed: Atomic::new(0),
-            received: Atomic::new(0),
-            flushed: Atomic::new(0),
-            last_writes: Atomic::new(0),
-            faults: Atomic::new(0),
-        };
-        Ok(Arc::new(this, GFP_KERNEL)?)
-    }
-
     fn check(&self, holds: bool, fault: &str) {
-        if !holds && self.faults.fetch_add(1, Relaxed) < 4 {
+        if !holds && self.faults.up() < 4 {
             pr_err!("fault: {fault}\n");
         }
     }
@@ -61,16 +33,15 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
+        f.write_fmt(fmt!(
             "qps={} owed={} faults={} received={} flushed={} last_writes={}",
-            self.qps.load(Relaxed),
-            self.owed.load(Relaxed),
-            self.faults.load(Relaxed),
-            self.received.load(Relaxed),
-            self.flushed.load(Relaxed),
-            self.last_writes.load(Relaxed),
-        )
+            self.qps,
+            self.owed,
+            self.faults,
+            self.received,
+            self.flushed,
+            self.last_writes
+        ))
     }
 }
 
@@ -122,45 +93,39 @@ fn filler(serial: u32) -> u8 {
     (serial % 127) as u8 + 1
 }
 
+#[derive(Default)]
 struct Queue {
-    posted: Atomic<u32>,
-    returned: Atomic<u32>,
+    posted: Count,
+    returned: Count,
 }
 
 impl Queue {
-    fn new() -> Self {
-        Self {
-            posted: Atomic::new(0),
-            returned: Atomic::new(0),
-        }
-    }
-
     fn is_settled(&self) -> bool {
-        self.posted.load(Relaxed) == self.returned.load(Relaxed)
+        self.posted.get() == self.returned.get()
     }
 }
 
 /// The counts of one queue pair.
-struct Books {
+struct Accounts {
     tally: Arc<Tally>,
     mode: Mode,
     sends: Queue,
     recvs: Queue,
 }
 
-impl Books {
+impl Accounts {
     fn lend(
         &self,
         queue: &Queue,
         post: impl FnOnce(u32) -> Result<(), PostError<Buffer>>,
     ) -> Result {
-        let serial = queue.posted.fetch_add(1, Relaxed);
-        self.tally.owed.add(1, Relaxed);
+        let serial = queue.posted.up();
+        self.tally.owed.up();
         post(serial).map_err(|refused| {
             let same = refused.buffer.serial == serial;
             self.tally.check(same, "a refusal had another buffer");
-            queue.posted.fetch_sub(1, Relaxed);
-            self.tally.owed.fetch_sub(1, Relaxed);
+            queue.posted.down();
+            self.tally.owed.down();
             refused.error
         })
     }
@@ -184,23 +149,23 @@ impl Books {
     /// Returns whether to post the buffer again.
     fn take_back(&self, queue: &Queue, buffer: &Buffer, completion: &Completion) -> bool {
         let (tally, busy) = (&self.tally, self.mode == Mode::Busy);
-        let in_order = queue.returned.fetch_add(1, Relaxed) == buffer.serial;
+        let in_order = queue.returned.up() == buffer.serial;
         tally.check(in_order || self.mode == Mode::Unordered, "out of order");
         match completion.status() {
             Status::Success => {}
-            Status::Flushed => tally.flushed.add(1, Relaxed),
+            Status::Flushed => _ = tally.flushed.up(),
             _ => tally.check(busy, "a request failed"),
         }
         if self.mode == Mode::Slow {
             udelay(Delta::from_micros(500));
         }
-        tally.owed.fetch_sub(1, Full);
+        tally.owed.down();
         busy && completion.is_ok()
     }
 }
 
 /// A queue pair's handler. It counts as open until this is dropped.
-pub(crate) struct Ledger(Arc<Books>);
+pub(crate) struct Ledger(Arc<Accounts>);
 
 impl Handler for Ledger {
     type SendBuffer = Buffer;
@@ -220,9 +185,9 @@ impl Handler for Ledger {
             tally.check(*buffer.bytes == [filler(serial); LEN], "wrong bytes");
             let number = completion.immediate();
             tally.check(number.is_none_or(|n| n == serial), "wrong immediate");
-            tally.received.add(1, Relaxed);
+            tally.received.up();
         } else if buffer.bytes.first() == Some(&LAST_WRITE) {
-            tally.last_writes.add(1, Relaxed);
+            tally.last_writes.up();
         }
         if self.0.take_back(&self.0.recvs, &buffer, completion) {
             let _ = self.0.recv(qp, buffer.bytes);
@@ -233,7 +198,7 @@ impl Handler for Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         let tally = &*self.0.tally;
-        if tally.qps.fetch_sub(1, Full) == 1 && UNLOADING.load(Relaxed) {
+        if tally.qps.down() == 1 && UNLOADING.get() > 0 {
             pr_info!("at last: {tally}\n");
         }
     }
@@ -241,50 +206,42 @@ impl Drop for Ledger {
 
 /// A queue pair with its counts.
 #[derive(Clone)]
-pub(crate) struct End {
+pub(crate) struct Audited {
     pub(crate) qp: Qp<Ledger>,
-    books: Arc<Books>,
+    accounts: Arc<Accounts>,
 }
 
-impl End {
+impl Audited {
     pub(crate) fn new(
         tally: &Arc<Tally>,
         mode: Mode,
         create: impl FnOnce(Arc<Ledger>) -> Result<Qp<Ledger>>,
     ) -> Result<Self> {
-        let books = Books {
+        let accounts = Accounts {
             tally: tally.clone(),
             mode,
-            sends: Queue::new(),
-            recvs: Queue::new(),
+            sends: Queue::default(),
+            recvs: Queue::default(),
         };
-        let books = Arc::new(books, GFP_KERNEL)?;
-        tally.qps.add(1, Relaxed);
-        let qp = create(Arc::new(Ledger(books.clone()), GFP_KERNEL)?)?;
-        Ok(Self { qp, books })
-    }
-
-    pub(crate) fn init(&self) -> Result {
-        let attr = QpAttr::new(QpState::Init).port(1).pkey_index(0);
-        self.qp.modify(&attr.remote_access(false, false))
+        let accounts = Arc::new(accounts, GFP_KERNEL)?;
+        tally.qps.up();
+        let qp = create(Arc::new(Ledger(accounts.clone()), GFP_KERNEL)?)?;
+        Ok(Self { qp, accounts })
     }
 
     pub(crate) fn recv(&self, count: u32) -> Result {
-        (0..count).try_for_each(|_| {
-            self.books
-                .recv(&self.qp, KVec::from_elem(0, LEN, GFP_KERNEL)?)
-        })
+        (0..count).try_for_each(|_| self.accounts.recv(&self.qp, zeros(LEN)?))
     }
 
     pub(crate) fn send(&self, count: u32, immediate: bool) -> Result {
         (0..count).try_for_each(|_| {
-            let bytes = KVec::from_elem(0, LEN, GFP_KERNEL)?;
-            self.books.send(&self.qp, bytes, immediate)
+            let bytes = zeros(LEN)?;
+            self.accounts.send(&self.qp, bytes, immediate)
         })
     }
 
     /// Returns whether every buffer is back.
     pub(crate) fn is_settled(&self) -> bool {
-        self.books.sends.is_settled() && self.books.recvs.is_settled()
+        self.accounts.sends.is_settled() && self.accounts.recvs.is_settled()
     }
 }

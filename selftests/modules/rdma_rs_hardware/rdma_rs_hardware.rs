@@ -19,60 +19,24 @@
 
 #![forbid(unsafe_code)]
 
-use control::{
-    Args,
-    Control,
-    Reply, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        new_mutex,
-        Arc,
-        Mutex, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
-};
-use ledger::Mode;
-use rdma_cm_rs::{
-    device::Registration,
-    verbs::*, //
-};
-use scene::{
-    OwnQps,
-    Scene, //
-};
+#[macro_use]
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod addresses;
-#[path = "../common/control.rs"]
-mod control;
 mod ledger;
 mod scene;
 mod states;
 
+use harness::*;
+use ledger::*;
+use scene::*;
+
 module! {
-    type: Hardware,
+    type: TestModule,
     name: "rdma_rs_hardware",
     description: "Tests of rdma_cm_rs on an adapter that misbehaves",
     license: "GPL",
-}
-
-/// Polls until `attempt` gives a value.
-fn soon<T>(mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
-    for _ in 0..30_000 {
-        if let Some(value) = attempt() {
-            return Ok(value);
-        }
-        fsleep(Delta::from_millis(1));
-    }
-    Err(ETIMEDOUT)
 }
 
 fn poll_context(args: &mut Args<'_>) -> Result<PollContext> {
@@ -87,21 +51,36 @@ fn poll_context(args: &mut Args<'_>) -> Result<PollContext> {
 
 struct Commands {
     scene: Pin<KBox<Mutex<Scene>>>,
-    arrivals: Atomic<u32>,
+    arrivals: Count,
+    _client: Registration<Actor>,
 }
 
 impl Commands {
+    fn new() -> Result<Self> {
+        let (own, theirs) = shared(Bag::new()?)?;
+        let client = Actor::new(move |call| {
+            if let Call::Remove(device) = call {
+                close_on(&theirs, device);
+            }
+        })?;
+        Ok(Self {
+            scene: KBox::pin_init(new_mutex!(Scene::new(own)?), GFP_KERNEL)?,
+            arrivals: Count::new(),
+            _client: Registration::new(client)?,
+        })
+    }
+
     /// Runs without the scene's lock, so that two can run at once.
     fn on_latest<'a>(&self, mut command: &'a str, args: &mut Args<'a>) -> Result {
         let (end, cq) = self.scene.lock().latest()?;
         let together = command == "together";
         if together {
-            let earlier = self.arrivals.fetch_add(1, Relaxed);
-            soon(|| (self.arrivals.load(Relaxed) > (earlier | 1)).then_some(()))?;
+            let earlier = self.arrivals.up();
+            self.arrivals.reaches((earlier | 1) + 1)?;
             command = args.word()?;
         }
         match command {
-            "init" => end.init(),
+            "init" => initialise(&end.qp),
             "error" => end.qp.modify(&QpAttr::new(QpState::Error)),
             "recv" => end.recv(args.parse()?),
             "send" => end.send(args.parse()?, args.next() == Some("immediate")),
@@ -140,28 +119,8 @@ impl control::Handler for Commands {
     }
 }
 
-struct Hardware {
-    _control: Control<Commands>,
-    _client: Registration<OwnQps>,
-}
-
-impl kernel::Module for Hardware {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        let own = OwnQps::new()?;
-        let scene = Scene::new(own.clone())?;
-        let commands = Commands {
-            scene: KBox::pin_init(new_mutex!(scene), GFP_KERNEL)?,
-            arrivals: Atomic::new(0),
-        };
-        Ok(Self {
-            _client: Registration::new(own)?,
-            _control: Control::new(c"rdma_rs_hardware", commands)?,
-        })
-    }
-}
-
-impl Drop for Hardware {
+impl Drop for Commands {
     fn drop(&mut self) {
-        ledger::UNLOADING.store(true, Relaxed);
+        UNLOADING.up();
     }
 }

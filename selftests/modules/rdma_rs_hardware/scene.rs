@@ -2,75 +2,14 @@
 
 //! All that is open at one time.
 
-use crate::{
-    addresses::Kept,
-    ledger::*,
-    *, //
-};
-use core::net::IpAddr;
-use rdma_cm_rs::{
-    cm::*,
-    device::{
-        Client,
-        Device,
-        DeviceRef, //
-    }, //
-};
-
-/// Returns an id that is bound to the device of `ip`.
-pub(crate) fn bind(ip: IpAddr) -> Result<Bound> {
-    Endpoint::new::<Hardware>(QpType::Rc)?.bind((ip, 0).into())
-}
-
-/// What one queue pair is made from.
-pub(crate) struct Rig {
-    pub(crate) pd: Pd,
-    pub(crate) cq: Cq,
-    depth: u32,
-}
-
-impl Rig {
-    pub(crate) fn new(id: &Id, context: PollContext, depth: u32) -> Result<Self> {
-        let device = id.device()?;
-        Ok(Self {
-            pd: Pd::new::<Hardware>(&device)?,
-            cq: Cq::new::<Hardware>(&device, CqInit::new(2 * depth).poll_context(context))?,
-            depth,
-        })
-    }
-
-    pub(crate) fn init(&self) -> QpInit<'_> {
-        QpInit::new(&self.pd, &self.cq)
-            .send_depth(self.depth)
-            .recv_depth(self.depth)
-    }
-}
+use crate::*;
 
 /// The queue pairs that no id closes. The consumer must, when their device goes.
-#[derive(Clone)]
-pub(crate) struct OwnQps(Arc<Mutex<KVec<Qp<Ledger>>>>);
+type OwnQps = Bag<Qp<Ledger>>;
 
-impl OwnQps {
-    pub(crate) fn new() -> Result<Self> {
-        Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
-    }
-}
-
-impl Client for OwnQps {
-    type Data = ();
-    const NAME: &'static CStr = c"rdma_rs_hardware";
-
-    fn add(&self, _device: &DeviceRef) -> Result<Arc<()>> {
-        Ok(Arc::new((), GFP_KERNEL)?)
-    }
-
-    fn remove(&self, device: &Device, _data: Arc<()>) {
-        for qp in self.0.lock().iter() {
-            if qp.device().is_ok_and(|its| its.index() == device.index()) {
-                qp.close();
-            }
-        }
-    }
+pub(crate) fn close_on(own: &OwnQps, device: &Device) {
+    let is_on = |qp: &&Qp<Ledger>| qp.device().is_ok_and(|its| its.index() == device.index());
+    own.with(|qps| qps.iter().filter(is_on).for_each(Qp::close));
 }
 
 /// A handle that keeps an id in its state.
@@ -98,17 +37,17 @@ impl Held {
 pub(crate) struct Scene {
     tally: Arc<Tally>,
     ids: KVec<Held>,
-    ends: KVec<End>,
-    own: OwnQps,
+    ends: KVec<Audited>,
+    own: Arc<OwnQps>,
     /// That of the latest queue pair, if it is a deep one.
     cq: Option<Cq>,
-    pub(crate) address: Option<Kept>,
+    pub(crate) address: Option<addresses::Kept>,
 }
 
 impl Scene {
-    pub(crate) fn new(own: OwnQps) -> Result<Self> {
+    pub(crate) fn new(own: Arc<OwnQps>) -> Result<Self> {
         Ok(Self {
-            tally: Tally::new()?,
+            tally: Arc::new(Tally::default(), GFP_KERNEL)?,
             ids: KVec::new(),
             ends: KVec::new(),
             own,
@@ -119,7 +58,7 @@ impl Scene {
 
     pub(crate) fn renew(&mut self) -> Result {
         self.close();
-        self.own.0.lock().clear();
+        drop(self.own.take_all());
         *self = Self::new(self.own.clone())?;
         Ok(())
     }
@@ -132,27 +71,32 @@ impl Scene {
         &mut self,
         mode: Mode,
         create: impl FnOnce(Arc<Ledger>) -> Result<Qp<Ledger>>,
-    ) -> Result<End> {
-        let end = End::new(&self.tally, mode, create)?;
+    ) -> Result<Audited> {
+        let end = Audited::new(&self.tally, mode, create)?;
         self.ends.push(end.clone(), GFP_KERNEL)?;
         self.cq = None;
         Ok(end)
     }
 
-    pub(crate) fn add_own_qp(&mut self, qp_type: QpType, rig: &Rig, mode: Mode) -> Result<End> {
-        let end = self.add_qp(mode, |ledger| Qp::new(qp_type, &rig.init(), ledger))?;
-        self.own.0.lock().push(end.qp.clone(), GFP_KERNEL)?;
+    pub(crate) fn add_own_qp(
+        &mut self,
+        qp_type: QpType,
+        queues: &Queues,
+        mode: Mode,
+    ) -> Result<Audited> {
+        let end = self.add_qp(mode, |ledger| Qp::new(qp_type, &queues.init(), ledger))?;
+        self.own.put(end.qp.clone())?;
         Ok(end)
     }
 
     pub(crate) fn deep_qp(&mut self, ip: IpAddr, context: PollContext, mode: Mode) -> Result {
-        let rig = Rig::new(&*bind(ip)?, context, 256)?;
-        self.add_own_qp(QpType::Rc, &rig, mode)?;
-        self.cq = Some(rig.cq);
+        let queues = Queues::new(&*bind(ip)?.device()?, context, 256, 1)?;
+        self.add_own_qp(QpType::Rc, &queues, mode)?;
+        self.cq = Some(queues.cq);
         Ok(())
     }
 
-    pub(crate) fn latest(&self) -> Result<(End, Option<Cq>)> {
+    pub(crate) fn latest(&self) -> Result<(Audited, Option<Cq>)> {
         Ok((self.ends.last().ok_or(ENOENT)?.clone(), self.cq.clone()))
     }
 
@@ -165,11 +109,11 @@ impl Scene {
 
     pub(crate) fn close(&mut self) {
         self.ids.iter().for_each(|held| held.id().close());
-        self.own.0.lock().iter().for_each(Qp::close);
+        self.own.with(|qps| qps.iter().for_each(Qp::close));
         self.cq = None;
     }
 
-    pub(crate) fn report(&self, reply: &mut control::Reply) {
+    pub(crate) fn report(&self, reply: &mut Reply) {
         let count = |is: fn(&Id) -> bool| self.ids.iter().filter(|held| is(held.id())).count();
         let (ids, closed) = (count(|id| !id.as_raw().is_null()), count(Id::is_closed));
         reply.line(fmt!("ids={ids} {} closed={closed}", *self.tally));

@@ -15,115 +15,81 @@
 //! | `sending` | One with a full send queue, whose server posts no receives |
 //! | `busy` | One whose client sends without end |
 
-use crate::{
-    ledger::*,
-    scene::*,
-    *, //
-};
-use core::net::IpAddr;
-use rdma_cm_rs::cm::*;
+use crate::*;
 
 /// rxe rounds a queue up to one less than a power of two, so this leaves it no spare slot.
 const DEPTH: u32 = 7;
 
-const TIMEOUT: Delta = Delta::from_secs(30);
+type Events = Arc<Bag<Option<ConnectResponse>>>;
 
-/// Passes one value from a handler to the command.
-struct Inbox<T>(Arc<Mutex<Option<T>>>);
-
-impl<T: Unpin> Inbox<T> {
-    fn pair() -> Result<(Self, Self)> {
-        let inbox = Arc::pin_init(new_mutex!(None), GFP_KERNEL)?;
-        Ok((Self(inbox.clone()), Self(inbox)))
-    }
-
-    fn put(&self, value: T) {
-        *self.0.lock() = Some(value);
-    }
-
-    fn wait(&self) -> Result<T> {
-        soon(|| self.0.lock().take())
-    }
-}
-
-impl ListenHandler for Inbox<ConnectRequest> {
-    fn request(&mut self, request: ConnectRequest, _private_data: &[u8]) {
-        self.put(request);
-    }
-}
-
-/// `None` stands for establishment.
-impl ConnectionHandler for Inbox<Option<ConnectResponse>> {
-    fn event(&mut self, _id: &Id, event: Event<'_>) {
-        match event {
-            Event::Response(response, _) => self.put(Some(response)),
-            Event::Established(_) => self.put(None),
-            _ => {}
-        }
-    }
+/// Returns a handler that passes on a response, or `None` for establishment.
+fn reporter() -> Result<(Events, Actor)> {
+    let (events, theirs) = shared(Bag::new()?)?;
+    // A failure shows as a timeout.
+    let actor = Actor::new(move |call| match call {
+        Call::Response(response, _) => _ = theirs.put(Some(response)),
+        Call::Established(..) => _ = theirs.put(None),
+        _ => (),
+    })?;
+    Ok((events, actor))
 }
 
 impl Scene {
     pub(crate) fn open(&mut self, ip: IpAddr, context: PollContext, state: &str) -> Result {
-        let bound = bind(ip)?;
-        let rig = Rig::new(&bound, context, DEPTH)?;
+        let queues = Queues::new(&*bind(ip)?.device()?, context, DEPTH, 1)?;
         match state {
-            "reset" => self.add_own_qp(QpType::Rc, &rig, Mode::Plain).map(drop),
+            "reset" => self.add_own_qp(QpType::Rc, &queues, Mode::Plain).map(drop),
             "init" => {
-                let end = self.add_own_qp(QpType::Rc, &rig, Mode::Plain)?;
-                end.init()?;
+                let end = self.add_own_qp(QpType::Rc, &queues, Mode::Plain)?;
+                initialise(&end.qp)?;
                 end.recv(DEPTH)
             }
             "datagram" => {
-                let end = self.add_own_qp(QpType::Ud, &rig, Mode::Plain)?;
-                addresses::start_datagrams(&end.qp)?;
+                let end = self.add_own_qp(QpType::Ud, &queues, Mode::Plain)?;
+                initialise(&end.qp)?;
+                start_datagrams(&end.qp)?;
                 end.recv(DEPTH)
             }
             "resolved" | "pending" | "rejected" | "accepted" | "idle" | "disconnecting"
-            | "sending" | "busy" => self.connect(bound, &rig, context, state),
+            | "sending" | "busy" => self.connect(Door::new(ip)?, &queues, state),
             _ => Err(EINVAL),
         }
     }
 
-    fn connect(&mut self, bound: Bound, rig: &Rig, context: PollContext, state: &str) -> Result {
+    fn connect(&mut self, door: Door, queues: &Queues, state: &str) -> Result {
         let mode = match state {
             "busy" => Mode::Busy,
             _ => Mode::Plain,
         };
-        let address = bound.local_addr().ok_or(ENODEV)?;
-        let (requests, handler) = Inbox::<ConnectRequest>::pair()?;
-        self.hold(Held::Listener(bound.listen(1, handler)?))?;
-
-        let mut route = Endpoint::new::<Hardware>(QpType::Rc)?
-            .resolve_addr(None, address, TIMEOUT)?
-            .resolve_route(TIMEOUT)?;
+        let mut route = door.route()?;
+        self.hold(Held::Listener(door.listener))?;
         let client = if state == "accepted" {
             // Only with a queue pair of its own is a client asked to confirm.
-            let end = self.add_own_qp(QpType::Rc, rig, mode)?;
+            let end = self.add_own_qp(QpType::Rc, queues, mode)?;
             route.use_qp(&end.qp)?;
             end.qp.modify(&route.qp_attr(QpState::Init)?)?;
             end
         } else {
-            self.add_qp(mode, |ledger| route.create_qp(&rig.init(), ledger))?
+            self.add_qp(mode, |ledger| route.create_qp(&queues.init(), ledger))?
         };
         client.recv(DEPTH)?;
         if state == "resolved" {
             return self.hold(Held::Route(route));
         }
 
-        let (client_events, handler) = Inbox::<Option<ConnectResponse>>::pair()?;
-        let connection = route.connect(&ConnParams::new(), handler)?;
+        let (client_events, actor) = reporter()?;
+        let connection = route.connect(&ConnParams::new(), actor)?;
         self.hold(match state {
             "disconnecting" => Held::ToDisconnect(connection),
             _ => Held::Connection(connection),
         })?;
-        let mut request = requests.wait()?;
+        let mut request = door.requests.wait()?;
         if state == "rejected" {
             return Ok(request.reject(&[], RejectReason::CONSUMER_DEFINED)?);
         }
 
-        let rig = Rig::new(&request, context, DEPTH)?;
-        let server = self.add_qp(mode, |ledger| request.create_qp(&rig.init(), ledger))?;
+        let queues = Queues::new(&*request.device()?, queues.context, DEPTH, 1)?;
+        let server = self.add_qp(mode, |ledger| request.create_qp(&queues.init(), ledger))?;
         if state != "sending" {
             server.recv(DEPTH)?;
         }
@@ -131,10 +97,8 @@ impl Scene {
             return self.hold(Held::Request(request));
         }
 
-        let (server_events, handler) = Inbox::<Option<ConnectResponse>>::pair()?;
-        self.hold(Held::Connection(
-            request.accept(&ConnParams::new(), handler)?,
-        ))?;
+        let (server_events, actor) = reporter()?;
+        self.hold(Held::Connection(request.accept(&ConnParams::new(), actor)?))?;
         if let Some(response) = client_events.wait()? {
             return self.hold(Held::Response(response));
         }

@@ -21,15 +21,16 @@
 
 #include <linux/debugfs.h>
 #include <linux/inet.h>
-#include <linux/module.h>
 #include <linux/netdevice.h>
 #include <linux/rtnetlink.h>
-#include <rdma/ib_verbs.h>
+
+#include "../harness/device.h"
 
 #define IB_PORT		1
 #define ROCE_PORT	2
 #define IB_SLOTS	8
 #define MAX_DEVICES	40
+#define GUID		0x0002c90000000000ULL
 #define HW_CONTEXT	0x600d0000UL
 
 static unsigned int count;
@@ -51,14 +52,6 @@ struct provider {
 	union ib_gid gids[IB_SLOTS];
 	bool port_down[ROCE_PORT + 1];
 	bool refuse_ah;
-};
-
-struct provider_pd {
-	struct ib_pd ib;
-};
-
-struct provider_ah {
-	struct ib_ah ib;
 };
 
 /* Changed under both command_lock and RTNL, so either is enough to read it. */
@@ -145,131 +138,21 @@ static int del_gid(const struct ib_gid_attr *attr, void **context)
 	return 0;
 }
 
-static int query_pkey(struct ib_device *ib, u32 port, u16 index, u16 *pkey)
-{
-	*pkey = 0xffff;
-	return index ? -EINVAL : 0;
-}
-
-static int keep_pd(struct ib_pd *pd, struct ib_udata *udata)
-{
-	return 0;
-}
-
 static int create_ah(struct ib_ah *ah, struct rdma_ah_init_attr *attr,
 		     struct ib_udata *udata)
 {
 	return READ_ONCE(to_provider(ah->device)->refuse_ah) ? -EIO : 0;
 }
 
-static int destroy_ah(struct ib_ah *ah, u32 flags)
-{
-	return 0;
-}
-
-/* ib_core shows a device to rdma_cm only if it has all of the following. */
-
-static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attr,
-		     struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
-}
-
-static int modify_qp(struct ib_qp *qp, struct ib_qp_attr *attr, int mask,
-		     struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
-}
-
-static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
-}
-
-static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
-		     const struct ib_send_wr **bad)
-{
-	return -EOPNOTSUPP;
-}
-
-static int post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr,
-		     const struct ib_recv_wr **bad)
-{
-	return -EOPNOTSUPP;
-}
-
-static int create_cq(struct ib_cq *cq, const struct ib_cq_init_attr *attr,
-		     struct uverbs_attr_bundle *attrs)
-{
-	return -EOPNOTSUPP;
-}
-
-static int destroy_cq(struct ib_cq *cq, struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
-}
-
-static int poll_cq(struct ib_cq *cq, int entries, struct ib_wc *wc)
-{
-	return -EOPNOTSUPP;
-}
-
-static int req_notify_cq(struct ib_cq *cq, enum ib_cq_notify_flags flags)
-{
-	return -EOPNOTSUPP;
-}
-
-static struct ib_mr *get_dma_mr(struct ib_pd *pd, int access)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
-static struct ib_mr *reg_user_mr(struct ib_pd *pd, u64 start, u64 length, u64 iova,
-				 int access, struct ib_dmah *dmah,
-				 struct ib_udata *udata)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
-
-static int dereg_mr(struct ib_mr *mr, struct ib_udata *udata)
-{
-	return -EOPNOTSUPP;
-}
-
 static const struct ib_device_ops provider_ops = {
-	.owner = THIS_MODULE,
-	.driver_id = RDMA_DRIVER_UNKNOWN,
-
 	.add_gid = add_gid,
-	.alloc_pd = keep_pd,
 	.create_ah = create_ah,
-	.create_cq = create_cq,
-	.create_qp = create_qp,
-	.dealloc_pd = keep_pd,
 	.del_gid = del_gid,
-	.dereg_mr = dereg_mr,
-	.destroy_ah = destroy_ah,
-	.destroy_cq = destroy_cq,
-	.destroy_qp = destroy_qp,
-	.get_dma_mr = get_dma_mr,
 	.get_link_layer = get_link_layer,
 	.get_port_immutable = get_port_immutable,
-	.modify_qp = modify_qp,
-	.poll_cq = poll_cq,
-	.post_recv = post_recv,
-	.post_send = post_send,
 	.query_device = query_device,
 	.query_gid = query_gid,
-	.query_pkey = query_pkey,
 	.query_port = query_port,
-	.reg_user_mr = reg_user_mr,
-	.req_notify_cq = req_notify_cq,
-
-	/* ib_core fills these in before the driver can refuse them. */
-	.size_ib_cq = sizeof(struct ib_cq),
-	.size_ib_qp = sizeof(struct ib_qp),
-	INIT_RDMA_OBJ_SIZE(ib_ah, provider_ah, ib),
-	INIT_RDMA_OBJ_SIZE(ib_pd, provider_pd, ib),
 };
 
 static int attach(struct provider *p, const char *netdev_name)
@@ -309,14 +192,9 @@ static int provider_add(const char *name, const char *netdev_name)
 		return -ENOMEM;
 
 	spin_lock_init(&p->lock);
-	p->ib.node_type = RDMA_NODE_IB_CA;
-	p->ib.phys_port_cnt = 2;
-	p->ib.num_comp_vectors = 1;
-	p->ib.node_guid = cpu_to_be64(0x0002c90000000000ULL + ++serial);
-	p->gids[0].global.subnet_prefix = cpu_to_be64(0xfe80000000000000ULL);
-	p->gids[0].global.interface_id = p->ib.node_guid;
+	p->gids[0] = skeleton_gid(GUID + ++serial);
 	ib_set_device_ops(&p->ib, &provider_ops);
-	ib_mark_name_assigned_by_user(&p->ib);
+	skeleton_init(&p->ib, 2, GUID + serial);
 
 	err = attach(p, netdev_name);
 	if (err)

@@ -15,7 +15,7 @@
  *   complaints           likewise, for all adapters; the kernel's log has each
  */
 
-#include "../common/control.h"
+#include "../harness/control.h"
 #include "quirks.h"
 
 static const char * const habit_names[HABITS] = {

@@ -2,25 +2,7 @@
 
 //! The kinds of call, and where each may be made without a deadlock of the consumer's own.
 
-use crate::{
-    ids,
-    objects,
-    world::World, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Full,
-            Release, //
-        },
-        Arc, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
-};
+use crate::*;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Context {
@@ -56,7 +38,7 @@ impl<E: Into<Error>> From<E> for Miss {
 
 pub(crate) type Outcome = Result<(), Miss>;
 
-pub(crate) struct Call {
+pub(crate) struct Action {
     pub(crate) name: &'static str,
     weight: usize,
     waits: Waits,
@@ -65,7 +47,7 @@ pub(crate) struct Call {
 
 macro_rules! calls {
     ($($weight:literal $waits:ident $module:ident::$name:ident,)*) => {
-        pub(crate) const CALLS: &[Call] = &[$(Call {
+        pub(crate) const CALLS: &[Action] = &[$(Action {
             name: stringify!($name),
             weight: $weight,
             waits: Waits::$waits,
@@ -128,9 +110,9 @@ pub(crate) fn step(world: &Arc<World>, context: Context) {
         (Context::Task, _) | (_, Waits::Never) | (Context::Handler, Waits::ForKernel) => {
             (call.make)(world)
         }
-        (Context::Handler, Waits::ForCallbacks) if !world.waiting.xchg(true, Full) => {
+        (Context::Handler, Waits::ForCallbacks) if world.waiting.set(1) == 0 => {
             let outcome = (call.make)(world);
-            world.waiting.store(false, Release);
+            world.waiting.set(0);
             outcome
         }
         _ => return,

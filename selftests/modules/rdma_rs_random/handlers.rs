@@ -2,36 +2,7 @@
 
 //! The callbacks, which make random calls in their turn.
 
-use crate::{
-    calls::{
-        self,
-        Context, //
-    },
-    ids,
-    messages,
-    objects,
-    world::World, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Full,
-            Relaxed,
-            Release, //
-        },
-        Arc, //
-    }, //
-};
-use rdma_cm_rs::{
-    cm::*,
-    device::*,
-    gid_cache::{
-        self,
-        Subscriber, //
-    },
-    verbs::*, //
-};
+use crate::*;
 
 macro_rules! callbacks {
     ($($name:ident,)*) => {
@@ -68,194 +39,130 @@ pub(crate) fn enter(world: &Arc<World>, callback: Callback, context: Context) {
     }
 }
 
-fn destruct(world: &Arc<World>) {
-    if !world.destructing.xchg(true, Full) {
-        enter(world, Callback::Destructor, Context::Brief);
-        world.destructing.store(false, Release);
-    }
-}
-
-/// The handler of an id, or a subscriber.
-pub(crate) struct Watcher {
-    world: Arc<World>,
-    /// A client's queue pair, if it is its own.
-    qp: Option<Qp<Traffic>>,
-    /// What to send on once the connection is established.
-    speaker: Option<Qp<Traffic>>,
-}
-
-impl Watcher {
-    pub(crate) fn new(world: &Arc<World>, qp: Option<Qp<Traffic>>) -> Self {
-        let world = world.clone();
-        Self {
-            world,
-            qp,
-            speaker: None,
+/// Returns a handler whose destructor makes a call too.
+fn actor(
+    world: &Arc<World>,
+    act: impl Fn(&Arc<World>, Call<'_>) + Send + Sync + 'static,
+) -> Result<Actor> {
+    let world = world.clone();
+    Actor::new(move |call| match call {
+        Call::Drop if world.destructing.set(1) == 0 => {
+            enter(&world, Callback::Destructor, Context::Brief);
+            world.destructing.set(0);
         }
-    }
-
-    /// Most connections start with messages, as few would last until a random send finds them.
-    pub(crate) fn speaking_on(mut self, qp: &Qp<Traffic>) -> Self {
-        self.speaker = (!self.world.one_in(4)).then(|| qp.clone());
-        self
-    }
+        call => act(&world, call),
+    })
 }
 
-impl ConnectionHandler for Watcher {
-    fn event(&mut self, id: &Id, event: Event<'_>) {
-        let world = &self.world;
-        let callback = match event {
-            Event::Response(response, _) => {
-                if let Some(qp) = self.qp.clone() {
+/// Returns the handler of an id, a subscriber or a client.
+///
+/// `qp` is that of a connection, and whether it is the caller's own. Most start with messages on it, as few would last until a random
+/// send finds them.
+pub(crate) fn watcher(world: &Arc<World>, qp: Option<(&Qp<Actor>, bool)>) -> Result<Actor> {
+    let (own, speaker) = (qp.filter(|it| it.1).map(|it| it.0.clone()), Bag::new()?);
+    if let Some((qp, _)) = qp.filter(|_| !world.one_in(4)) {
+        speaker.put(qp.clone())?;
+    }
+    actor(world, move |world, call| {
+        let (callback, id) = match call {
+            Call::Add(_) => return enter(world, Callback::Add, Context::Brief),
+            Call::Remove(_) => return enter(world, Callback::Remove, Context::Brief),
+            Call::Gid => (Callback::Gid, None),
+            // A siw client cannot close before it is answered.
+            Call::Request(request, _) if world.one_in(3) && !ids::is_iwarp(&request) => {
+                world.pools.requests.put(world, request);
+                (Callback::Request, None)
+            }
+            Call::Request(request, _) => {
+                let _ = ids::answer(world, request);
+                (Callback::Request, None)
+            }
+            Call::Response(response, _) => {
+                let id = Id::clone(&response);
+                if let Some(qp) = own.clone() {
                     world.pools.responses.put(world, (response, qp));
                 }
-                Callback::Response
+                (Callback::Response, Some(id))
             }
-            Event::Established(_) => {
-                if let Some(qp) = self.speaker.take() {
-                    objects::burst(world, qp);
+            Call::Established(id, _) => {
+                if let Some(qp) = speaker.take() {
+                    objects::burst(world, qp, id);
                 }
-                Callback::Established
+                (Callback::Established, Some(id.clone()))
             }
-            Event::Closing(_) => Callback::Closing,
+            Call::Closing(id, _) => (Callback::Closing, Some(id.clone())),
             _ => return,
         };
-        if world.one_in(16) {
+        if let Some(id) = id.filter(|_| world.one_in(16)) {
             id.close();
         }
         enter(world, callback, Context::Handler);
-    }
+    })
 }
 
-impl ListenHandler for Watcher {
-    fn request(&mut self, request: ConnectRequest, _: &[u8]) {
-        let world = &self.world;
-        // A siw client cannot close before it is answered.
-        if world.one_in(3) && !ids::is_iwarp(&request) {
-            world.pools.requests.put(world, request);
-        } else {
-            let _ = ids::answer(world, request);
+/// Returns the handler of a queue pair that is made from `queues`.
+pub(crate) fn traffic(world: &Arc<World>, queues: &Queues, id: Option<&Id>) -> Result<Arc<Actor>> {
+    let may_sleep = matches!(
+        queues.context,
+        PollContext::Workqueue | PollContext::UnboundWorkqueue
+    );
+    let id = id.cloned();
+    let actor = actor(world, move |world, call| {
+        let (qp, completion, callback, intact) = match (call, &id) {
+            (Call::Sent(qp, message, completion), _) => (
+                qp,
+                completion,
+                Callback::Sent,
+                messages::is_intact(&message),
+            ),
+            (Call::Received(qp, room, completion), _) => {
+                let (qp_type, len) = (qp.qp_type(), completion.byte_len());
+                let callback = match qp_type {
+                    QpType::Ud if completion.is_ok() => Callback::ReceivedDatagram,
+                    QpType::Rc if len > messages::MTU => Callback::ReceivedLong,
+                    _ => Callback::Received,
+                };
+                let intact = !completion.is_ok() || messages::has_arrived(qp_type, &room, len);
+                (qp, completion, callback, intact)
+            }
+            (Call::QpEvent(QpEvent::CommunicationEstablished), Some(id)) => {
+                return id.notify_established()
+            }
+            _ => return,
+        };
+        if !intact {
+            pr_err!("wrong bytes on a {:?} QP: {completion:?}\n", qp.qp_type());
+            world.garbled.up();
         }
-        enter(world, Callback::Request, Context::Handler);
-    }
-
-    fn event(&mut self, id: &Id, event: Event<'_>) {
-        ConnectionHandler::event(self, id, event);
-    }
-}
-
-impl Subscriber for Watcher {
-    fn event(&mut self, _: gid_cache::Event<'_>) {
-        enter(&self.world, Callback::Gid, Context::Handler);
-    }
-}
-
-impl Drop for Watcher {
-    fn drop(&mut self) {
-        destruct(&self.world);
-    }
-}
-
-/// The handler of a queue pair.
-pub(crate) struct Traffic {
-    pub(crate) world: Arc<World>,
-    pub(crate) id: Option<Id>,
-    pub(crate) may_sleep: bool,
-}
-
-impl Traffic {
-    fn completed(&self, qp: &Qp<Self>, callback: Callback, completion: &Completion) {
-        let world = &self.world;
-        world.buffers.add(-1, Relaxed);
+        world.buffers.down();
         world.callbacks[callback as usize].note(completion.is_ok());
-        match (world.below(16), &self.id) {
+        match (world.below(16), &id) {
             (0, _) => qp.close(),
             (1, Some(id)) => id.close(),
             (2, Some(id)) => id.notify_established(),
             (3..8, _) => _ = objects::receive(world, qp, GFP_NOWAIT),
-            (8..12, _) if self.may_sleep => calls::step(world, Context::Brief),
+            (8..12, _) if may_sleep => step(world, Context::Brief),
             (12..15, _) => _ = objects::send(world, qp, None, GFP_NOWAIT),
             _ => (),
         }
-    }
-
-    fn expect(&self, intact: bool, qp: &Qp<Self>, completion: &Completion) {
-        if !intact {
-            pr_err!("wrong bytes on a {:?} QP: {completion:?}\n", qp.qp_type());
-            self.world.garbled.add(1, Relaxed);
-        }
-    }
+    })?;
+    Ok(Arc::new(actor, GFP_KERNEL)?)
 }
 
-impl Handler for Traffic {
-    type SendBuffer = KVec<u8>;
-    type RecvBuffer = KVec<u8>;
-
-    fn sent(&self, qp: &Qp<Self>, message: KVec<u8>, completion: &Completion) {
-        self.expect(messages::is_intact(&message), qp, completion);
-        drop(message);
-        self.completed(qp, Callback::Sent, completion);
-    }
-
-    fn received(&self, qp: &Qp<Self>, room: KVec<u8>, completion: &Completion) {
-        let (qp_type, len) = (qp.qp_type(), completion.byte_len());
-        if completion.is_ok() {
-            self.expect(messages::has_arrived(qp_type, &room, len), qp, completion);
-        }
-        let callback = match qp_type {
-            QpType::Ud if completion.is_ok() => Callback::ReceivedDatagram,
-            QpType::Rc if len > messages::MTU => Callback::ReceivedLong,
-            _ => Callback::Received,
-        };
-        self.completed(qp, callback, completion);
-    }
-
-    fn event(&self, _: &Qp<Self>, event: QpEvent) {
-        if let (QpEvent::CommunicationEstablished, Some(id)) = (event, &self.id) {
-            id.notify_established();
-        }
-    }
-}
-
-impl Drop for Traffic {
-    fn drop(&mut self) {
-        destruct(&self.world);
-    }
-}
-
-/// A client.
-pub(crate) struct Visitor(pub(crate) Arc<World>);
-
-impl Client for Visitor {
-    type Data = ();
-    const NAME: &'static CStr = c"visitor";
-
-    fn add(&self, _: &DeviceRef) -> Result<Arc<()>> {
-        enter(&self.0, Callback::Add, Context::Brief);
-        Ok(Arc::new((), GFP_KERNEL)?)
-    }
-
-    fn remove(&self, _: &Device, _: Arc<()>) {
-        enter(&self.0, Callback::Remove, Context::Brief);
-    }
-}
-
-/// A subscriber that makes calls all through the unloading of its module.
-pub(crate) struct Runner(pub(crate) Arc<World>);
-
-impl Subscriber for Runner {
-    fn event(&mut self, _: gid_cache::Event<'_>) {
-        let world = &self.0;
-        if world.exited.load(Relaxed) {
+/// Returns a subscriber that makes calls all through the unloading of its module.
+pub(crate) fn runner(world: &Arc<World>) -> Result<Actor> {
+    let world = world.clone();
+    Actor::new(move |call| {
+        if !matches!(call, Call::Gid) || world.exited.get() > 0 {
             return;
         }
-        world.runners.fetch_add(1, Full);
-        while !world.exited.load(Relaxed) {
-            calls::pause_and_step(world, Context::Handler);
+        world.runners.up();
+        while world.exited.get() == 0 {
+            pause_and_step(&world, Context::Handler);
         }
         for _ in 0..100 {
-            calls::pause_and_step(world, Context::Handler);
+            pause_and_step(&world, Context::Handler);
         }
         world.pools.close();
-    }
+    })
 }

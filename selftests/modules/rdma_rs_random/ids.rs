@@ -2,40 +2,8 @@
 
 //! The calls of the connection manager.
 
-use crate::{
-    calls::{
-        Context,
-        Miss,
-        Outcome, //
-    },
-    handlers::{
-        self,
-        Callback,
-        Traffic,
-        Watcher, //
-    },
-    objects::{
-        self,
-        Queues,
-        GROUP, //
-    },
-    world::World,
-    Random, //
-};
-use core::{
-    hint::black_box,
-    net::SocketAddr, //
-};
-use kernel::{
-    prelude::*,
-    sync::Arc,
-    time::Delta, //
-};
-use rdma_cm_rs::{
-    cm::*,
-    device::Transport,
-    verbs::*, //
-};
+use crate::*;
+use core::hint::black_box;
 
 const TIMEOUT: Delta = Delta::from_millis(300);
 
@@ -68,7 +36,7 @@ fn keep(world: &World, connection: Connection) {
 
 pub(crate) fn new_id(world: &Arc<World>) -> Outcome {
     let qp_type = world.pick(&[QpType::Rc, QpType::Rc, QpType::Rc, QpType::Ud]);
-    let endpoint = Endpoint::new::<Random>(qp_type)?;
+    let endpoint = Endpoint::new::<TestModule>(qp_type)?;
     expose(world, &endpoint);
     world.pools.endpoints.put(world, (endpoint, qp_type));
     Ok(())
@@ -90,7 +58,7 @@ pub(crate) fn bind(world: &Arc<World>) -> Outcome {
 
 pub(crate) fn listen(world: &Arc<World>) -> Outcome {
     let (bound, qp_type) = world.pools.bound.take(world)?;
-    let listener = bound.listen(world.pick(&[1, 8]), Watcher::new(world, None))?;
+    let listener = bound.listen(world.pick(&[1, 8]), watcher(world, None)?)?;
     let services = world.pools.services(qp_type);
     services.put(world, Id::clone(&listener));
     world.pools.listeners.put(world, listener);
@@ -98,17 +66,18 @@ pub(crate) fn listen(world: &Arc<World>) -> Outcome {
 }
 
 pub(crate) fn join_multicast(world: &Arc<World>) -> Outcome {
-    let bound = Endpoint::new::<Random>(QpType::Ud)?.bind((world.host(), 0).into())?;
+    let bound = Endpoint::new::<TestModule>(QpType::Ud)?.bind((world.host(), 0).into())?;
     expose(world, &bound);
     let mode = world.pick(&[MulticastMode::Full, MulticastMode::SendOnly]);
-    let watcher = Watcher::new(world, None);
-    let (membership, reply) = bound.join_multicast(GROUP.into(), mode, watcher, TIMEOUT)?;
+    let watcher = watcher(world, None)?;
+    let (membership, reply) =
+        bound.join_multicast(objects::GROUP.into(), mode, watcher, TIMEOUT)?;
     keep_address(world, reply);
     keep(world, membership);
     Ok(())
 }
 
-fn keep_address(world: &World, reply: Reply) {
+fn keep_address(world: &World, reply: cm::Reply) {
     if let Some(peer) = reply.into_datagram() {
         world.pools.addresses.put(world, peer.ah_attr);
     }
@@ -146,59 +115,31 @@ pub(crate) fn resolve_then(world: &Arc<World>) -> Outcome {
     })?)
 }
 
-fn advance(id: &Id, qp: &Qp<Traffic>, states: &[QpState]) -> Result {
-    states
-        .iter()
-        .try_for_each(|&state| qp.modify(&id.qp_attr(state)?))
-}
-
-/// Now and then makes an RC queue pair of the caller's own, and takes it through `states`.
-fn own_qp(
-    world: &Arc<World>,
-    id: &Id,
-    queues: &Queues,
-    states: &[QpState],
-) -> Result<Option<Qp<Traffic>>> {
-    if !world.one_in(3) {
-        return Ok(None);
-    }
-    let qp = Qp::new(
-        QpType::Rc,
-        &queues.init(world),
-        queues.traffic(world, Some(id))?,
+/// Gives `id` a queue pair, now and then one of the caller's own, and returns the id's handler.
+fn equip(world: &Arc<World>, id: &mut impl Unequipped) -> Result<Actor, Miss> {
+    let queues = objects::queues_on(world, &*id.device()?)?;
+    let (traffic, own) = (traffic(world, &queues, Some(id))?, world.one_in(3));
+    let qp = id.equip(
+        &objects::init(world, &queues),
+        traffic,
+        own.then_some(QpType::Rc),
     )?;
-    advance(id, &qp, if is_iwarp(id) { &states[..1] } else { states })?;
-    Ok(Some(qp))
-}
-
-fn put_to_use(world: &World, qp: Qp<Traffic>) -> Outcome {
+    let watcher = watcher(world, Some((&qp, own)))?;
     objects::receive(world, &qp, GFP_KERNEL)?;
-    world.pools.connected_qps.put(world, qp);
-    Ok(())
-}
-
-/// Returns a route with a queue pair, and its handler.
-fn equipped_route(world: &Arc<World>) -> Result<(RouteResolved, Watcher), Miss> {
-    let mut route = world.pools.routes.take(world)?;
-    let queues = Queues::on(world, &*route.device()?)?;
-    let own = own_qp(world, &route, &queues, &[QpState::Init])?;
-    let qp = match &own {
-        Some(qp) => route.use_qp(qp).map(|()| qp.clone())?,
-        None => route.create_qp(&queues.init(world), queues.traffic(world, Some(&route))?)?,
-    };
-    let watcher = Watcher::new(world, own).speaking_on(&qp);
-    put_to_use(world, qp)?;
-    Ok((route, watcher))
+    world.pools.connected_qps.put(world, (qp, Id::clone(id)));
+    Ok(watcher)
 }
 
 pub(crate) fn connect(world: &Arc<World>) -> Outcome {
-    let (route, watcher) = equipped_route(world)?;
+    let mut route = world.pools.routes.take(world)?;
+    let watcher = equip(world, &mut route)?;
     keep(world, route.connect(&params(world), watcher)?);
     Ok(())
 }
 
 pub(crate) fn connect_wait(world: &Arc<World>) -> Outcome {
-    let (route, watcher) = equipped_route(world)?;
+    let mut route = world.pools.routes.take(world)?;
+    let watcher = equip(world, &mut route)?;
     let (connection, reply) = route.connect_wait(&params(world), watcher, TIMEOUT)?;
     keep_address(world, reply);
     keep(world, connection);
@@ -210,14 +151,7 @@ pub(crate) fn answer(world: &Arc<World>, mut request: ConnectRequest) -> Outcome
     if world.one_in(6) {
         return Ok(request.reject(data(world), RejectReason::CONSUMER_DEFINED)?);
     }
-    let queues = Queues::on(world, &*request.device()?)?;
-    let states = [QpState::Init, QpState::Rtr, QpState::Rts];
-    let qp = match own_qp(world, &request, &queues, &states)? {
-        Some(qp) => request.use_qp(&qp).map(|()| qp)?,
-        None => request.create_qp(&queues.init(world), queues.traffic(world, Some(&request))?)?,
-    };
-    let watcher = Watcher::new(world, None).speaking_on(&qp);
-    put_to_use(world, qp)?;
+    let watcher = equip(world, &mut request)?;
     let connection = request.accept(&params(world), watcher)?;
     keep(world, connection);
     Ok(())
@@ -232,7 +166,7 @@ pub(crate) fn answer_response(world: &Arc<World>) -> Outcome {
     if world.one_in(4) {
         return Ok(response.reject(data(world), RejectReason::CONSUMER_DEFINED)?);
     }
-    advance(&response, &qp, &[QpState::Rtr, QpState::Rts])?;
+    make_ready(&response, &qp)?;
     Ok(response.accept()?)
 }
 

@@ -2,15 +2,8 @@
 
 //! Messages that a receiver can check without knowing who sent them.
 
-use crate::world::World;
-use kernel::{
-    alloc::Flags,
-    prelude::*, //
-};
-use rdma_cm_rs::{
-    ah_attr::NETWORK_HEADER_LEN,
-    verbs::QpType, //
-};
+use crate::*;
+use kernel::alloc::Flags;
 
 /// The payload of one of rxe's packets on the script's links.
 pub(crate) const MTU: usize = 1024;

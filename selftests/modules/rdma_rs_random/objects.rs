@@ -2,137 +2,58 @@
 
 //! The calls of the verbs, the GID cache and the devices.
 
-use crate::{
-    calls::{
-        Miss,
-        Outcome, //
-    },
-    handlers::{
-        Traffic,
-        Visitor,
-        Watcher, //
-    },
-    messages,
-    world::World,
-    Random, //
-};
-use core::{
-    hint::black_box,
-    net::Ipv4Addr, //
-};
-use kernel::{
-    alloc::Flags,
-    prelude::*,
-    sync::{
-        atomic::Relaxed,
-        rcu,
-        Arc, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
-};
-use rdma_cm_rs::{
-    ah_attr::{
-        AhAttr,
-        GlobalRoute, //
-    },
-    cm::{
-        Endpoint,
-        Id, //
-    },
-    device::*,
-    gid_cache::{
-        self,
-        Selector,
-        Subscription, //
-    },
-    verbs::*, //
-};
+use crate::*;
+use core::hint::black_box;
+use kernel::alloc::Flags;
 
 pub(crate) const GROUP: Ipv4Addr = Ipv4Addr::new(233, 252, 0, 1);
-const QKEY: u32 = 1;
 const MAX_DEPTH: u32 = 8;
 
-/// What queue pairs are made from. Several may share them.
-#[derive(Clone)]
-pub(crate) struct Queues {
-    pd: Pd,
-    cq: Cq,
-    may_sleep: bool,
+/// Several queue pairs may share them.
+fn make_queues(world: &World, device: &Device) -> Result<Queues> {
+    Queues::new(device, world.pick(&POLL_CONTEXTS), MAX_DEPTH, 8)
 }
 
-impl Queues {
-    fn new(world: &World, device: &Device) -> Result<Self> {
-        let (context, may_sleep) = world.pick(&[
-            (PollContext::Softirq, false),
-            (PollContext::Workqueue, true),
-            (PollContext::UnboundWorkqueue, true),
-            (PollContext::Direct, false),
-        ]);
-        Ok(Self {
-            pd: Pd::new::<Random>(device)?,
-            cq: Cq::new::<Random>(device, CqInit::new(16 * MAX_DEPTH).poll_context(context))?,
-            may_sleep,
-        })
+/// Returns old or new queues on `device`.
+pub(crate) fn queues_on(world: &World, device: &Device) -> Result<Queues> {
+    match world.pools.queues.share(world) {
+        Ok(queues) if **queues.pd.device() == *device => Ok(queues),
+        _ => make_queues(world, device),
     }
+}
 
-    /// Returns old or new queues on `device`.
-    pub(crate) fn on(world: &World, device: &Device) -> Result<Self> {
-        match world.pools.queues.share(world) {
-            Ok(queues) if **queues.pd.device() == *device => Ok(queues),
-            _ => Self::new(world, device),
-        }
-    }
-
-    pub(crate) fn init(&self, world: &World) -> QpInit<'_> {
-        let init = QpInit::new(&self.pd, &self.cq);
-        let depth = || 1 + world.below(MAX_DEPTH as usize) as u32;
-        init.send_depth(depth()).recv_depth(depth())
-    }
-
-    pub(crate) fn traffic(&self, world: &Arc<World>, id: Option<&Id>) -> Result<Arc<Traffic>> {
-        let traffic = Traffic {
-            world: world.clone(),
-            id: id.cloned(),
-            may_sleep: self.may_sleep,
-        };
-        Ok(Arc::new(traffic, GFP_KERNEL)?)
-    }
+pub(crate) fn init<'a>(world: &World, queues: &'a Queues) -> QpInit<'a> {
+    let depth = || 1 + world.below(MAX_DEPTH as usize) as u32;
+    queues.init().send_depth(depth()).recv_depth(depth())
 }
 
 fn any_device(world: &World) -> Result<DeviceRef> {
-    let endpoint = Endpoint::new::<Random>(QpType::Rc)?;
-    endpoint.bind((world.host(), 0).into())?.device()
+    bind(world.host())?.device()
 }
 
 /// Returns a queue pair, and if it is for datagrams, the address of its own port.
-fn any_qp(world: &World) -> Result<(Qp<Traffic>, Option<Ah>), Miss> {
+fn any_qp(world: &World) -> Result<(Qp<Actor>, Option<Ah>), Miss> {
     if world.one_in(3) {
         let (qp, ah) = world.pools.datagram_qps.share(world)?;
         return Ok((qp, Some(ah)));
     }
-    Ok((world.pools.connected_qps.share(world)?, None))
+    Ok((world.pools.connected_qps.share(world)?.0, None))
 }
 
 pub(crate) fn new_queues(world: &Arc<World>) -> Outcome {
-    let queues = Queues::new(world, &*any_device(world)?)?;
+    let queues = make_queues(world, &*any_device(world)?)?;
     world.pools.queues.put(world, queues);
     Ok(())
 }
 
 pub(crate) fn new_datagram_qp(world: &Arc<World>) -> Outcome {
     let source = world.pools.pins.take(world)?;
-    let queues = Queues::on(world, source.device())?;
+    let queues = queues_on(world, source.device())?;
     let (route, mac) = (GlobalRoute::new(source.gid()), source.l2_fields()?.mac);
     let ah = Ah::new(&queues.pd, &AhAttr::roce(source, route, mac)?)?;
 
-    let qp = Qp::new(
-        QpType::Ud,
-        &queues.init(world),
-        queues.traffic(world, None)?,
-    )?;
+    let traffic = traffic(world, &queues, None)?;
+    let qp = Qp::new(QpType::Ud, &init(world, &queues), traffic)?;
     // Some are left on the way, for `move_qp` to take further.
     let steps = world.pick(&[0, 1, 2, 3, 3, 3, 3, 3]);
     for &state in &[QpState::Init, QpState::Rtr, QpState::Rts][..steps] {
@@ -143,25 +64,15 @@ pub(crate) fn new_datagram_qp(world: &Arc<World>) -> Outcome {
     Ok(())
 }
 
-/// Returns what a UD queue pair needs to reach `state` for the first time.
-fn datagram_attr(state: QpState) -> QpAttr {
-    let attr = QpAttr::new(state);
-    match state {
-        QpState::Init => attr.port(1).pkey_index(0).qkey(QKEY),
-        QpState::Rts => attr.sq_psn(0),
-        _ => attr,
-    }
-}
-
 /// Posts a receive. Any context that suits `flags`.
-pub(crate) fn receive(world: &World, qp: &Qp<Traffic>, flags: Flags) -> Outcome {
+pub(crate) fn receive(world: &World, qp: &Qp<Actor>, flags: Flags) -> Outcome {
     qp.post_recv(messages::room(world, qp.qp_type(), flags)?)?;
-    world.buffers.add(1, Relaxed);
+    world.buffers.up();
     Ok(())
 }
 
 /// Posts a send, with `ah` to the queue pair itself. Any context that suits `flags`.
-pub(crate) fn send(world: &World, qp: &Qp<Traffic>, ah: Option<&Ah>, flags: Flags) -> Outcome {
+pub(crate) fn send(world: &World, qp: &Qp<Actor>, ah: Option<&Ah>, flags: Flags) -> Outcome {
     let mut request = SendRequest::new(messages::new(world, qp.qp_type(), flags)?);
     if let Some(ah) = ah {
         request = request.to(ah, qp.num(), QKEY);
@@ -172,16 +83,16 @@ pub(crate) fn send(world: &World, qp: &Qp<Traffic>, ah: Option<&Ah>, flags: Flag
         _ => (),
     }
     qp.post_send(request)?;
-    world.buffers.add(1, Relaxed);
+    world.buffers.up();
     Ok(())
 }
 
 /// Posts what may be more than the queues hold, and lets other calls at the queue pair. Sleeps.
-pub(crate) fn burst(world: &World, qp: Qp<Traffic>) {
+pub(crate) fn burst(world: &World, qp: Qp<Actor>, id: &Id) {
     let count = || 0..=world.below(MAX_DEPTH as usize);
     let _ = count().try_for_each(|_| receive(world, &qp, GFP_KERNEL));
     let _ = count().try_for_each(|_| send(world, &qp, None, GFP_KERNEL));
-    world.pools.connected_qps.put(world, qp);
+    world.pools.connected_qps.put(world, (qp, id.clone()));
 }
 
 pub(crate) fn post_recv(world: &Arc<World>) -> Outcome {
@@ -212,22 +123,22 @@ moves!(Reset, Init, Rtr, Rts, Sqd, Sqe, Error);
 pub(crate) fn move_qp(world: &Arc<World>) -> Outcome {
     let index = world.below(MOVES.len());
     let (_, qp_type, state) = MOVES[index];
-    let qp = match qp_type {
-        QpType::Ud => world.pools.datagram_qps.share(world)?.0,
-        _ => world.pools.connected_qps.share(world)?,
+    let (qp, id) = match qp_type {
+        QpType::Ud => (world.pools.datagram_qps.share(world)?.0, None),
+        _ => world
+            .pools
+            .connected_qps
+            .share(world)
+            .map(|(qp, id)| (qp, Some(id)))?,
     };
     if qp.qp_type() != qp_type {
         return Err(Miss::NoHandle);
     }
     // Only a first move to a state takes more than that state.
-    let attr = match (world.one_in(2), qp_type) {
-        (true, _) => None,
-        (_, QpType::Ud) => Some(datagram_attr(state)),
-        _ => qp
-            .handler()?
-            .id
-            .as_ref()
-            .and_then(|id| id.qp_attr(state).ok()),
+    let attr = match id {
+        _ if world.one_in(2) => None,
+        None => Some(datagram_attr(state)),
+        Some(id) => id.qp_attr(state).ok(),
     };
     let result = qp.modify(&attr.unwrap_or_else(|| QpAttr::new(state)));
     world.moves[index].note(result.is_ok());
@@ -241,7 +152,7 @@ pub(crate) fn move_qp(world: &Arc<World>) -> Outcome {
 
 pub(crate) fn read_qp(world: &Arc<World>) -> Outcome {
     let (qp, _) = any_qp(world)?;
-    black_box((qp.state()?, qp.port()?, qp.device()?));
+    black_box((qp.state()?, qp.port()?, qp.device()?, qp.handler()?));
     Ok(())
 }
 
@@ -291,18 +202,18 @@ pub(crate) fn resolve_address(world: &Arc<World>) -> Outcome {
 
 pub(crate) fn new_ah(world: &Arc<World>) -> Outcome {
     let address = world.pools.addresses.take(world)?;
-    let queues = Queues::on(world, address.sgid().ok_or(EINVAL)?.device())?;
+    let queues = queues_on(world, address.sgid().ok_or(EINVAL)?.device())?;
     Ok(Ah::new(&queues.pd, &address.try_clone()?).map(drop)?)
 }
 
 pub(crate) fn subscribe(world: &Arc<World>) -> Outcome {
-    let subscription = Subscription::new(Watcher::new(world, None))?;
+    let subscription = Subscription::new(watcher(world, None)?)?;
     world.pools.subscriptions.put(world, subscription);
     Ok(())
 }
 
 pub(crate) fn register(world: &Arc<World>) -> Outcome {
-    let registration = Registration::new(Visitor(world.clone()))?;
+    let registration = Registration::new(watcher(world, None)?)?;
     world.pools.registrations.put(world, registration);
     Ok(())
 }

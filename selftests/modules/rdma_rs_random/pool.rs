@@ -2,30 +2,7 @@
 
 //! Where handles wait for the next call that wants one.
 
-use crate::{
-    calls::Miss,
-    handlers::{
-        Traffic,
-        Visitor, //
-    },
-    objects::Queues,
-    world::World, //
-};
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::Mutex, //
-};
-use rdma_cm_rs::{
-    ah_attr::AhAttr,
-    cm::*,
-    device::Registration,
-    gid_cache::{
-        PinnedGid,
-        Subscription, //
-    },
-    verbs::*, //
-};
+use crate::*;
 
 /// Small, so that whatever holds up a device's removal is soon pushed out.
 const SIZE: usize = 6;
@@ -111,16 +88,16 @@ pools! {
     resolved: AddrResolved,
     routes: RouteResolved,
     requests: ConnectRequest,
-    responses: (ConnectResponse, Qp<Traffic>),
+    responses: (ConnectResponse, Qp<Actor>),
     connections: Connection,
     ids: Id,
     queues: Queues,
-    connected_qps: Qp<Traffic>,
-    datagram_qps: (Qp<Traffic>, Ah),
+    connected_qps: (Qp<Actor>, Id),
+    datagram_qps: (Qp<Actor>, Ah),
     pins: PinnedGid,
     addresses: AhAttr,
     subscriptions: Subscription,
-    registrations: Registration<Visitor>,
+    registrations: Registration<Actor>,
 }
 
 impl Pools {

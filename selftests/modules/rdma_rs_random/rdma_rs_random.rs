@@ -13,8 +13,9 @@
 
 #![forbid(unsafe_code)]
 
-#[path = "../common/control.rs"]
-mod control;
+#[macro_use]
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod calls;
 mod handlers;
@@ -24,50 +25,32 @@ mod objects;
 mod pool;
 mod world;
 
-use calls::Context;
-use control::{
-    Args,
-    Control,
-    Reply, //
-};
-use handlers::Runner;
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    }, //
-};
-use rdma_cm_rs::gid_cache::Subscription;
-use world::World;
+use calls::*;
+use handlers::*;
+use harness::*;
+use world::*;
 
 module! {
-    type: Random,
+    type: TestModule,
     name: "rdma_rs_random",
     description: "Makes random calls of rdma_cm_rs",
     license: "GPL",
 }
 
-struct Random {
-    _control: Control<Commands>,
-}
+struct Commands(Arc<World>);
 
-impl kernel::Module for Random {
-    fn init(_: &'static ThisModule) -> Result<Self> {
-        Ok(Self {
-            _control: Control::new(c"rdma_rs_random", Commands(World::new()?))?,
-        })
+impl Commands {
+    fn new() -> Result<Self> {
+        World::new().map(Self)
     }
 }
-
-struct Commands(Arc<World>);
 
 impl Drop for Commands {
     fn drop(&mut self) {
         let world = &self.0;
-        world.exited.store(true, Relaxed);
+        world.exited.up();
         // Otherwise the handles stay in use while the unloading revokes them, and a runner does it.
-        if world.one_in(2) || world.runners.load(Relaxed) == 0 {
+        if world.one_in(2) || world.runners.get() == 0 {
             world.pools.close();
         }
     }
@@ -80,19 +63,19 @@ impl control::Handler for Commands {
             "start" => {
                 world.seed(args.parse()?);
                 for _ in 0..2 {
-                    let runner = Subscription::new(Runner(world.clone()))?;
+                    let runner = Subscription::new(runner(world)?)?;
                     world.pools.runners.put(world, runner);
                 }
             }
             "run" => {
-                while !world.stopped.load(Relaxed) && !current!().signal_pending() {
+                while world.stopped.get() == 0 && !current!().signal_pending() {
                     calls::pause_and_step(world, Context::Task);
                 }
             }
-            "stop" => world.stopped.store(true, Relaxed),
+            "stop" => _ = world.stopped.up(),
             "missing" => world
                 .counts()
-                .filter(|(_, count)| count.made.load(Relaxed) == 0)
+                .filter(|(_, count)| count.made.get() == 0)
                 .for_each(|(name, _)| reply.line(fmt!("{name}"))),
             _ => return Err(EINVAL),
         }

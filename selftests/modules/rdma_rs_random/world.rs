@@ -3,25 +3,13 @@
 //! What the calls share: the dice, the pools and the counts.
 
 use crate::{
-    calls::CALLS,
-    handlers::CALLBACKS,
     objects::MOVES,
-    pool::Pools, //
+    pool::Pools,
+    *, //
 };
-use core::net::{
-    IpAddr,
-    Ipv4Addr, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            AtomicFlag,
-            Relaxed, //
-        },
-        Arc, //
-    }, //
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
 };
 
 /// Where the script keeps its devices.
@@ -31,22 +19,16 @@ const HOSTS: [Ipv4Addr; 3] = [
     Ipv4Addr::new(203, 0, 113, 1),
 ];
 
-pub(crate) struct Count {
-    pub(crate) made: Atomic<u32>,
-    succeeded: Atomic<u32>,
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) made: Count,
+    succeeded: Count,
 }
 
-impl Count {
-    fn new() -> Self {
-        Self {
-            made: Atomic::new(0),
-            succeeded: Atomic::new(0),
-        }
-    }
-
+impl Tally {
     pub(crate) fn note(&self, succeeded: bool) {
-        self.made.add(1, Relaxed);
-        self.succeeded.add(succeeded.into(), Relaxed);
+        self.made.up();
+        self.succeeded.add(succeeded);
     }
 }
 
@@ -54,20 +36,20 @@ impl Count {
 pub(crate) struct World {
     dice: Atomic<u64>,
     pub(crate) pools: Pools,
-    pub(crate) calls: [Count; CALLS.len()],
-    pub(crate) callbacks: [Count; CALLBACKS.len()],
-    pub(crate) moves: [Count; MOVES.len()],
+    pub(crate) calls: [Tally; CALLS.len()],
+    pub(crate) callbacks: [Tally; CALLBACKS.len()],
+    pub(crate) moves: [Tally; MOVES.len()],
     /// Buffers that came back with other bytes than they should have.
-    pub(crate) garbled: Atomic<u32>,
+    pub(crate) garbled: Count,
     /// Buffers that were posted, less those that came back.
-    pub(crate) buffers: Atomic<i32>,
-    pub(crate) runners: Atomic<u32>,
+    pub(crate) buffers: Count,
+    pub(crate) runners: Count,
     /// A callback is waiting for something to close. Two might wait for each other.
-    pub(crate) waiting: AtomicFlag,
+    pub(crate) waiting: Count,
     /// A destructor is making a call. One inside another could overflow the stack.
-    pub(crate) destructing: AtomicFlag,
-    pub(crate) stopped: AtomicFlag,
-    pub(crate) exited: AtomicFlag,
+    pub(crate) destructing: Count,
+    pub(crate) stopped: Count,
+    pub(crate) exited: Count,
 }
 
 impl World {
@@ -75,16 +57,16 @@ impl World {
         let world = Self {
             dice: Atomic::new(0),
             pools: Pools::new()?,
-            calls: core::array::from_fn(|_| Count::new()),
-            callbacks: core::array::from_fn(|_| Count::new()),
-            moves: core::array::from_fn(|_| Count::new()),
-            garbled: Atomic::new(0),
-            buffers: Atomic::new(0),
-            runners: Atomic::new(0),
-            waiting: AtomicFlag::new(false),
-            destructing: AtomicFlag::new(false),
-            stopped: AtomicFlag::new(false),
-            exited: AtomicFlag::new(false),
+            calls: core::array::from_fn(|_| Tally::default()),
+            callbacks: Default::default(),
+            moves: Default::default(),
+            garbled: Count::new(),
+            buffers: Count::new(),
+            runners: Count::new(),
+            waiting: Count::new(),
+            destructing: Count::new(),
+            stopped: Count::new(),
+            exited: Count::new(),
         };
         Ok(Arc::new(world, GFP_KERNEL)?)
     }
@@ -114,7 +96,7 @@ impl World {
         self.pick(&HOSTS).into()
     }
 
-    pub(crate) fn counts(&self) -> impl Iterator<Item = (&'static str, &Count)> {
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&'static str, &Tally)> {
         let calls = CALLS.iter().map(|call| call.name).zip(&self.calls);
         let moves = MOVES.iter().map(|(name, ..)| *name).zip(&self.moves);
         let callbacks = CALLBACKS.into_iter().zip(&self.callbacks);
@@ -125,10 +107,9 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         for (name, count) in self.counts() {
-            let (made, succeeded) = (count.made.load(Relaxed), count.succeeded.load(Relaxed));
-            pr_info!("count {name} {made} {succeeded}\n");
+            pr_info!("count {name} {} {}\n", count.made, count.succeeded);
         }
-        let (out, garbled) = (self.buffers.load(Relaxed), self.garbled.load(Relaxed));
+        let (out, garbled) = (&self.buffers, &self.garbled);
         pr_info!("ended with {out} buffers out and {garbled} garbled\n");
     }
 }

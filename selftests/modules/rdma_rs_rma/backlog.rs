@@ -31,9 +31,9 @@ pub(crate) fn oldest_first(rig: &Rig) -> Result {
     let slow = pin_init!(Slow { returned <- new_mutex!(returned) });
     let slow: Arc<Slow> = Arc::pin_init(slow, GFP_KERNEL)?;
     let pool = MrPool::new(&ours.pd, COUNT, 1, slow.clone())?;
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(COUNT + 3))?;
+    let cq = rig.cq(COUNT + 3)?;
     let init = QpInit::new(&ours.pd, &cq).send_depth(COUNT).regions(&pool);
-    let logger = || Logger::new(&rig.books, &ours.log);
+    let logger = || rig.logger(&ours.log);
     let ((_connection, qp), _peer) = rig.link(
         (&init, logger()?, &USUAL.params),
         (&QpInit::new(&theirs.pd, &cq), logger()?, &USUAL.params),
@@ -50,7 +50,7 @@ pub(crate) fn oldest_first(rig: &Rig) -> Result {
     let held = slow.returned.lock();
     exposures.into_iter().for_each(drop);
     drop(held);
-    soon(|| (slow.returned.lock().len() == COUNT as usize).then_some(()))?;
+    until(|| slow.returned.lock().len() == COUNT as usize)?;
     check!(slow.returned.lock().iter().copied().eq(0..COUNT));
     Ok(())
 }

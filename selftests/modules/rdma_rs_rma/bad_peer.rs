@@ -3,15 +3,10 @@
 //! Peers that reach for more than they were given.
 
 use crate::*;
-use kernel::{
-    page::PAGE_SIZE,
-    sync::atomic::Relaxed, //
-};
-use rdma_cm_rs::verbs::Status::*;
 
 /// Has `peer` read or write `remote`, which must fail.
 pub(crate) fn fails(peer: &End, by: By, job: Job, remote: RemoteBuffer) -> Result {
-    let is_iwarp = peer.qp.device()?.transport(1)? == rdma_cm_rs::device::Transport::Iwarp;
+    let is_iwarp = peer.qp.device()?.transport(1)? == Transport::Iwarp;
     let len = job.data.len();
     match by {
         By::Read => peer.read(job, remote)?,
@@ -22,22 +17,16 @@ pub(crate) fn fails(peer: &End, by: By, job: Job, remote: RemoteBuffer) -> Resul
     // An iWARP write completes when TCP has it. What the peer then sees is the end of the stream.
     if is_iwarp {
         check!(by == By::Write || !completion.is_ok());
-        return soon(|| peer.connection.is_closed().then_some(()));
+        return until(|| peer.connection.is_closed());
     }
-    check!(completion.status() == RemoteAccess);
+    check!(completion.status() == Status::RemoteAccess);
     Ok(())
 }
 
 pub(crate) fn stale_key(rig: &Rig) -> Result {
     for by in [By::Read, By::Write] {
         let domain = rig.domain(1)?;
-        let (a, b) = rig.connect(
-            USUAL,
-            Plan {
-                domain: Some(&domain),
-                ..USUAL
-            },
-        )?;
+        let (a, b) = rig.connect(USUAL, domain.plan())?;
         let old = b.expose(rig.job(0, 8)?.filled(1, 0..8)?, Access::ReadWrite, 0..8)?;
         let (remote, old) = (old.remote(), b.take_back(old)?);
         // Its region serves again, under another key.
@@ -90,21 +79,18 @@ pub(crate) fn invalidates_twice(rig: &Rig) -> Result {
     let exposure = b.expose(rig.job(0, 8)?, Access::Write, 0..8)?;
     check!(invalidate(rig, &a, &b, exposure.remote().key)?.is_ok());
     let second = invalidate(rig, &a, &b, exposure.remote().key)?;
-    check!(second.status() == RemoteInvalidRequest && second.invalidated().is_none());
+    check!(second.status() == Status::RemoteInvalidRequest && second.invalidated().is_none());
     check!(b.domain.log.count(By::Pool) == 0);
     b.take_back(exposure).map(drop)
 }
 
 pub(crate) fn invalidates_foreign(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;
-    let plan = Plan {
-        domain: Some(&domain),
-        ..USUAL
-    };
+    let plan = domain.plan();
     let ((_a, b), (c, d)) = (rig.connect(USUAL, plan)?, rig.connect(USUAL, plan)?);
     let exposure = b.expose(rig.job(0, 8)?, Access::Write, 0..8)?;
     let key = exposure.remote().key;
-    check!(invalidate(rig, &c, &d, key)?.status() == RemoteInvalidRequest);
+    check!(invalidate(rig, &c, &d, key)?.status() == Status::RemoteInvalidRequest);
     check!(domain.log.count(By::Pool) == 0 && exposure.invalidate(&b.qp).is_none());
     domain.log.good(By::Pool)?;
 
@@ -131,7 +117,7 @@ pub(crate) fn vanishes(rig: &Rig) -> Result {
         for by in [By::Read, By::Write, By::Read, By::Write] {
             a.log.next(by)?;
         }
-        soon(|| b.connection.is_closed().then_some(()))?;
+        until(|| b.connection.is_closed())?;
         b.connection.wait_closed()?;
         b.take_back(exposure)?;
     }
@@ -144,7 +130,7 @@ pub(crate) fn keeps_writing(rig: &Rig) -> Result {
 
     for way in 0..3 {
         let domain = rig.domain(1)?;
-        let cq = Cq::new::<Rma>(&rig.device, CqInit::new(256))?;
+        let cq = rig.cq(256)?;
         let init = QpInit::new(&domain.pd, &cq);
         let writer = busy::Worker::new(&rig.books)?;
         let (a, b) = rig.link(
@@ -155,7 +141,7 @@ pub(crate) fn keeps_writing(rig: &Rig) -> Result {
             ),
             (
                 &init.regions(&domain.pool),
-                Logger::new(&rig.books, &domain.log)?,
+                rig.logger(&domain.log)?,
                 &USUAL.params,
             ),
         )?;
@@ -168,7 +154,7 @@ pub(crate) fn keeps_writing(rig: &Rig) -> Result {
         for _ in 0..4 {
             writer.start(&a.1, busy::WRITE, rig.job(0, LEN)?.filled(1, 0..LEN)?);
         }
-        soon(|| (writer.rounds[busy::WRITE as usize].load(Relaxed) > 8).then_some(()))?;
+        until(|| writer.rounds[busy::WRITE as usize].get() > 8)?;
 
         match way {
             0 => check!(exposure.invalidate(&b.1).is_none()),
@@ -177,7 +163,7 @@ pub(crate) fn keeps_writing(rig: &Rig) -> Result {
         }
         let mut job = domain.log.good(By::Pool)?;
         job.data.chunks_mut(0..LEN)?.for_each(|it| it.fill(0));
-        soon(|| writer.has_stopped().then_some(()))?;
+        until(|| writer.has_stopped())?;
         check!(job.holds(0, 0..0));
     }
     Ok(())

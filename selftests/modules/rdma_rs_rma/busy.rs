@@ -4,17 +4,7 @@
 //! allocations.
 
 use crate::*;
-use kernel::{
-    page::PAGE_SIZE,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        SetOnce, //
-    },
-};
-use rdma_cm_rs::cm::Connection;
+use kernel::sync::SetOnce;
 
 /// What a job does again and again. It is its `id`.
 pub(crate) const WRITE: u32 = 0;
@@ -29,8 +19,8 @@ const LEN: usize = 34 * PAGE_SIZE;
 
 /// Posts each job again when it has succeeded.
 pub(crate) struct Worker {
-    pub(crate) rounds: [Atomic<u32>; 7],
-    running: Atomic<u32>,
+    pub(crate) rounds: [Count; 7],
+    running: Count,
     remote: SetOnce<RemoteBuffer>,
     srq: SetOnce<Srq<Logger>>,
     _alive: Alive,
@@ -39,8 +29,8 @@ pub(crate) struct Worker {
 impl Worker {
     pub(crate) fn new(books: &Arc<Books>) -> Result<Arc<Self>> {
         let this = Self {
-            rounds: [0; 7].map(Atomic::new),
-            running: Atomic::new(0),
+            rounds: Default::default(),
+            running: Count::new(),
             remote: SetOnce::new(),
             srq: SetOnce::new(),
             _alive: Alive::new(books),
@@ -53,7 +43,7 @@ impl Worker {
     }
 
     pub(crate) fn has_stopped(&self) -> bool {
-        self.running.load(Relaxed) == 0
+        self.running.get() == 0
     }
 
     pub(crate) fn start(&self, qp: &Qp<Self>, what: u32, mut job: Job) {
@@ -61,7 +51,7 @@ impl Worker {
             return;
         };
         job.id = what;
-        self.running.add(1, Relaxed);
+        self.running.up();
         let job = job.lent();
         let posted = match what {
             WRITE => qp.post_write(job, remote, Job::all),
@@ -72,7 +62,7 @@ impl Worker {
             _ => qp.post_send(Request::new(job).inline()),
         };
         if refusal(posted).is_some() {
-            self.running.fetch_sub(1, Relaxed);
+            self.running.down();
         }
     }
 }
@@ -84,10 +74,10 @@ impl Handler for Worker {
     fn sent(&self, qp: &Qp<Self>, job: Job, completion: &Completion) {
         let (what, job) = (job.id, job.back());
         if completion.is_ok() {
-            self.rounds[what as usize].add(1, Relaxed);
+            self.rounds[what as usize].up();
             self.start(qp, what, job);
         }
-        self.running.fetch_sub(1, Relaxed);
+        self.running.down();
     }
 
     fn received(&self, _qp: &Qp<Self>, job: Job, _completion: &Completion) {
@@ -112,7 +102,7 @@ impl ExposureHandler for Exposer {
     fn returned(&self, job: Job) {
         let (tools, job) = (self.tools.lock().clone(), job.back());
         if let Some((pool, qp)) = tools {
-            self.worker.rounds[EXPOSE as usize].add(1, Relaxed);
+            self.worker.rounds[EXPOSE as usize].up();
             match pool.expose(&qp, job.lent(), Access::Write, Job::all) {
                 Ok(exposure) => drop(exposure.invalidate(&qp).map(Job::back)),
                 refused => drop(refusal(refused)),
@@ -131,7 +121,7 @@ struct Busy {
 impl Busy {
     fn start(rig: &Rig) -> Result<Self> {
         let (domain, worker) = (rig.domain(1)?, Worker::new(&rig.books)?);
-        let srq = Srq::new(&domain.pd, 32, 1, Logger::new(&rig.books, &domain.log)?)?;
+        let srq = Srq::new(&domain.pd, 32, 1, rig.logger(&domain.log)?)?;
         for _ in 0..32 {
             srq.post_recv(rig.job(8, 0)?.lent())?;
         }
@@ -142,7 +132,7 @@ impl Busy {
         let pool = MrPool::new(&domain.pd, 2, 1, exposer.clone())?;
 
         // One queue for both ends keeps the receives ahead of the sends, which siw needs.
-        let cq = CqPool::new::<Rma>(&rig.device, PollContext::Workqueue)?.get(512, None)?;
+        let cq = CqPool::new::<TestModule>(&rig.device, PollContext::Workqueue)?.get(512, None)?;
         let init = QpInit::new(&domain.pd, &cq);
         let active = init
             .send_depth(16)
@@ -184,7 +174,7 @@ impl Drop for Busy {
 pub(crate) struct Held {
     busy: Option<Busy>,
     pair: (End, End),
-    rig: Rig,
+    rig: Arc<Rig>,
 }
 
 impl Held {
@@ -192,25 +182,25 @@ impl Held {
         Ok(Self {
             busy: busy.then(|| Busy::start(&rig)).transpose()?,
             pair: rig.pair()?,
-            rig,
+            rig: Arc::new(rig, GFP_KERNEL)?,
         })
     }
 
     pub(crate) fn progress(&self) -> u32 {
         let rounds = self.busy.iter().flat_map(|busy| &busy.worker.rounds);
-        rounds.map(|it| it.load(Relaxed)).min().unwrap_or(0)
+        rounds.map(|it| it.get()).min().unwrap_or(0)
     }
 
     pub(crate) fn use_everything(&self) -> Result {
         const LEN: usize = 2 * PAGE_SIZE;
 
         let (rig, (a, b)) = (&self.rig, &self.pair);
-        DmaBuffer::new(&rig.device, KVec::from_elem(0, 8, GFP_KERNEL)?)?;
+        DmaBuffer::new(&rig.device, zeros(8)?)?;
         let domain = rig.domain(2)?;
-        let logger = Logger::new(&rig.books, &domain.log)?;
+        let logger = rig.logger(&domain.log)?;
         let srq = Srq::new(&domain.pd, 1, 1, logger.clone())?;
         srq.post_recv(rig.job(1, 0)?.lent())?;
-        let cq = CqPool::new::<Rma>(&rig.device, PollContext::Workqueue)?.get(16, None)?;
+        let cq = CqPool::new::<TestModule>(&rig.device, PollContext::Workqueue)?.get(16, None)?;
         let init = QpInit::new(&domain.pd, &cq).transfers(Transfers::new(2, 2));
         let _qp = Qp::new(QpType::Rc, &init.regions(&domain.pool).srq(&srq), logger)?;
 
@@ -233,8 +223,9 @@ impl Held {
         end.domain.log.good(By::Pool).map(drop)
     }
 
-    pub(crate) fn release(self) -> Result {
-        drop((self.busy, self.pair));
-        self.rig.finish()
+    pub(crate) fn release(this: Arc<Self>) -> Result {
+        let rig = this.rig.clone();
+        drop(this);
+        rig.books.balance()
     }
 }

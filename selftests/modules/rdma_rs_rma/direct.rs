@@ -3,15 +3,6 @@
 //! RDMA reads and writes of segments, which need no transfer.
 
 use crate::*;
-use kernel::{
-    page::PAGE_SIZE,
-    sync::atomic::Relaxed, //
-};
-use rdma_cm_rs::compat::{
-    ENOBUFS,
-    EOPNOTSUPP,
-    ESHUTDOWN, //
-};
 
 const NO_TRANSFERS: Plan<'static> = Plan {
     transfers: Transfers::new(0, 0),
@@ -97,8 +88,8 @@ pub(crate) fn room(rig: &Rig) -> Result {
         }
         check!(post(&a, remote)? == Some(ENOBUFS));
         check!(post(&a, longer)? == Some(EINVAL));
-        soon(|| (a.cq.poll(64).is_ok() && room() == Ok(5)).then_some(()))?;
-        check!(a.log.rooms.load(Relaxed) == round);
+        until(|| a.cq.poll(64).is_ok() && room() == Ok(5))?;
+        check!(a.log.rooms.get() == round);
     }
     check!(a.log.count(By::Sent) == 6);
     Ok(())

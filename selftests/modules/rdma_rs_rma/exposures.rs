@@ -3,21 +3,10 @@
 //! The ways in which an exposure ends.
 
 use crate::*;
-use kernel::page::PAGE_SIZE;
-use rdma_cm_rs::compat::{
-    ENOBUFS,
-    ESHUTDOWN, //
-};
 
 pub(crate) fn local(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;
-    let (a, b) = rig.connect(
-        USUAL,
-        Plan {
-            domain: Some(&domain),
-            ..USUAL
-        },
-    )?;
+    let (a, b) = rig.connect(USUAL, domain.plan())?;
     let mut keys = KVec::new();
     for round in 0..12 {
         let exposure = b.expose(rig.job(0, 64)?, Access::Write, 8..40)?;
@@ -45,7 +34,7 @@ pub(crate) fn local(rig: &Rig) -> Result {
 }
 
 pub(crate) fn remote(rig: &Rig) -> Result {
-    let second = Cq::new::<Rma>(&rig.device, CqInit::new(USUAL.depth))?;
+    let second = rig.cq(USUAL.depth)?;
     for recv_cq in [None, Some(&second)] {
         let (a, b) = rig.connect(USUAL, Plan { recv_cq, ..USUAL })?;
         for round in 0..5 {
@@ -73,10 +62,7 @@ pub(crate) fn remote(rig: &Rig) -> Result {
 /// It belongs to the protection domain, and not to the queue pair that registered it.
 pub(crate) fn outlives(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;
-    let plan = Plan {
-        domain: Some(&domain),
-        ..USUAL
-    };
+    let plan = domain.plan();
     let ((_a, b), (c, _d)) = (rig.connect(USUAL, plan)?, rig.connect(USUAL, plan)?);
     let exposure = b.expose(rig.job(0, 32)?.filled(5, 0..32)?, Access::Read, 0..32)?;
     b.connection.close();
@@ -133,11 +119,11 @@ pub(crate) fn refused(rig: &Rig) -> Result {
     check!(first.invalidate(&a.qp).is_none());
     fsleep(Delta::from_millis(20));
     check!(a.domain.log.count(By::Pool) == 0);
-    soon(|| (a.cq.poll(1).is_ok() && a.domain.log.count(By::Pool) == 1).then_some(()))?;
+    until(|| a.cq.poll(1).is_ok() && a.domain.log.count(By::Pool) == 1)?;
 
     // No refusal has used a region up.
     let _both = (expose(pool, &b.qp, 1)??, expose(pool, &b.qp, most)??);
-    let logger = Logger::new(&rig.books, &a.log)?;
+    let logger = rig.logger(&a.log)?;
     for (count, pages) in [(0, 1), (1, 0), (u32::MAX, 1), (1, u32::MAX)] {
         check!(MrPool::new(&b.domain.pd, count, pages, logger.clone()).err() == Some(EINVAL));
     }

@@ -3,28 +3,10 @@
 //! What a key and an address reach, and for how long.
 
 use crate::*;
-use kernel::{
-    page::PAGE_SIZE,
-    sync::{
-        atomic::Relaxed,
-        rcu, //
-    },
-    time::{
-        Instant,
-        Monotonic, //
-    },
-};
-use rdma_cm_rs::compat::{
-    new_spinlock_irq,
-    ENOBUFS,
-    EOPNOTSUPP, //
-};
 
 /// Returns a connection whose passive end has one region.
 fn with_one_region(rig: &Rig) -> Result<(End, End)> {
-    let domain = rig.domain(1)?;
-    let domain = Some(&domain);
-    rig.connect(USUAL, Plan { domain, ..USUAL })
+    rig.connect(USUAL, rig.domain(1)?.plan())
 }
 
 /// The key of a region comes round, and a write that is late by so many exposures still fails.
@@ -99,14 +81,14 @@ pub(crate) fn fenced(rig: &Rig) -> Result {
         };
         // siw cannot fence, and tells when to try again.
         if rig.kind == Kind::Siw {
-            let rooms = a.log.rooms.load(Relaxed);
+            let rooms = a.log.rooms.get();
             check!(refusal(post(invalidate(source.remote().key)?)) == Some(ENOBUFS));
-            soon(|| (a.cq.poll(64).is_ok() && a.log.rooms.load(Relaxed) > rooms).then_some(()))?;
+            until(|| a.cq.poll(64).is_ok() && a.log.rooms.get() > rooms)?;
         }
         post(last)?;
         a.qp.post_send(idle)?;
         let is_over = || a.log.count(By::Read) + a.log.count(By::Sent) == 3;
-        soon(|| (a.cq.poll(64).is_ok() && is_over()).then_some(()))?;
+        until(|| a.cq.poll(64).is_ok() && is_over())?;
         check!(a.log.good(By::Read)?.holds(1, 0..LEN));
         for exposure in [source, sink] {
             a.log.good(By::Sent)?;
@@ -151,9 +133,8 @@ pub(crate) fn read_alone(rig: &Rig) -> Result {
 /// The reader's domain has another queue pair.
 pub(crate) fn read_in_company(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;
-    let domain = Some(&domain);
-    let _company = rig.connect(Plan { domain, ..USUAL }, USUAL)?;
-    read_once(rig, Plan { domain, ..USUAL })
+    let _company = rig.connect(domain.plan(), USUAL)?;
+    read_once(rig, domain.plan())
 }
 
 /// Its completion could not wait for a write through a queue pair that comes meanwhile.
@@ -168,7 +149,7 @@ pub(crate) fn company_comes(rig: &Rig) -> Result {
     let context = PollContext::UnboundWorkqueue;
     let (a, b) = rig.connect(Plan { context, ..USUAL }, USUAL)?;
     let source = b.expose(rig.job(0, 8)?.filled(1, 0..8)?, Access::Read, 0..8)?;
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(2))?;
+    let cq = rig.cq(2)?;
     b.recv(rig.job(1, 0)?)?;
     // The completion of the send holds that of the read up.
     let paused = a.log.pause.lock();
@@ -177,7 +158,7 @@ pub(crate) fn company_comes(rig: &Rig) -> Result {
     a.send(first, |it| it)?;
     a.read(rig.job(0, 8)?, source.remote())?;
     let init = QpInit::new(&a.domain.pd, &cq);
-    let _second = Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &a.log)?)?;
+    let _second = Qp::new(QpType::Rc, &init, rig.logger(&a.log)?)?;
     fsleep(Delta::from_millis(20));
     // A write through it would be a read-side section like this one.
     let (writing, start) = (rcu::read_lock(), Instant::<Monotonic>::now());

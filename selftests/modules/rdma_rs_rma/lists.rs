@@ -3,8 +3,6 @@
 //! Lists that no region takes as they are: with gaps, in shared cache lines, or too long for one.
 
 use crate::*;
-use core::ops::Range;
-use kernel::page::PAGE_SIZE;
 
 const SIZE: usize = 4 * PAGE_SIZE;
 
@@ -44,7 +42,7 @@ fn length(shape: &[Range<usize>]) -> usize {
 
 /// Returns a vector whose parts have the pattern `seed`.
 fn shaped(shape: &[Range<usize>], seed: u32) -> Result<KVec<u8>> {
-    let mut bytes = KVec::from_elem(0, SIZE, GFP_KERNEL)?;
+    let mut bytes = zeros(SIZE)?;
     for (at, byte) in slices(&mut bytes, shape).flatten().enumerate() {
         *byte = pattern(seed, at);
     }
@@ -121,9 +119,9 @@ pub(crate) fn long_read(rig: &Rig) -> Result {
     const LEN: usize = (MOST as usize - 1) * PAGE_SIZE;
 
     let mut domain = rig.domain(1)?;
-    domain.pool = MrPool::new(&domain.pd, 1, MOST, Logger::new(&rig.books, &domain.log)?)?;
-    let (transfers, domain) = (Transfers::new(1, MOST), Some(&domain));
-    let (a, b) = rig.connect(Plan { transfers, ..USUAL }, Plan { domain, ..USUAL })?;
+    domain.pool = MrPool::new(&domain.pd, 1, MOST, rig.logger(&domain.log)?)?;
+    let transfers = Transfers::new(1, MOST);
+    let (a, b) = rig.connect(Plan { transfers, ..USUAL }, domain.plan())?;
     let source = rig.job(0, LEN + 9)?.filled(5, 9..LEN + 9)?;
     let source = b.expose(source, Access::Read, 9..LEN + 9)?;
     let job = rig.job(0, LEN + 200)?.lent();
@@ -135,12 +133,12 @@ pub(crate) fn long_read(rig: &Rig) -> Result {
 /// A refusal leaves the list as it was, although it has been mapped and perhaps copied.
 pub(crate) fn too_early(rig: &Rig) -> Result {
     let (shape, domain) = (SHAPES[1], rig.domain(1)?);
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(256))?;
+    let cq = rig.cq(256)?;
     let init = QpInit::new(&domain.pd, &cq)
         .transfers(USUAL.transfers)
         .regions(&domain.pool);
-    let logger = Logger::new(&rig.books, &domain.log)?;
-    let mut route = rig.route()?;
+    let logger = rig.logger(&domain.log)?;
+    let mut route = rig.door.route()?;
     let managed = route.create_qp(&init, logger.clone())?;
     let own = Qp::new(QpType::Rc, &init, logger)?;
     own.modify(&route.qp_attr(QpState::Init)?)?;

@@ -3,15 +3,11 @@
 //! Sends and receives: mapped once, in segments, inline and unsignalled.
 
 use crate::*;
-use kernel::page::PAGE_SIZE;
 
 fn with_mapped(rig: &Rig, head: usize, mapped: usize, tail: usize) -> Result<Job> {
     let mut job = rig.job(head, 0)?;
-    job.mapped = Some(DmaBuffer::new(
-        &rig.device,
-        KVec::from_elem(0, mapped, GFP_KERNEL)?,
-    )?);
-    job.tail = KVec::from_elem(0, tail, GFP_KERNEL)?;
+    job.mapped = Some(DmaBuffer::new(&rig.device, zeros(mapped)?)?);
+    job.tail = zeros(tail)?;
     Ok(job)
 }
 
@@ -156,9 +152,9 @@ pub(crate) fn refused(rig: &Rig) -> Result {
     check!(refusal(a.send(inside()?, Request::inline)) == Some(EFAULT));
     check!(refusal(a.recv(inside()?)) == Some(EFAULT));
 
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(2))?;
+    let cq = rig.cq(2)?;
     let init = QpInit::new(&a.domain.pd, &cq).send_sges(2).recv_sges(2);
-    let narrow = Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &a.log)?)?;
+    let narrow = Qp::new(QpType::Rc, &init, rig.logger(&a.log)?)?;
     check!(refusal(narrow.post_send(with_mapped(rig, 1, 1, 1)?.lent())) == Some(E2BIG));
     check!(refusal(narrow.post_recv(with_mapped(rig, 1, 1, 1)?.lent())) == Some(E2BIG));
     check!(a.qp.send_room()?.requests == USUAL.depth);
@@ -194,9 +190,9 @@ pub(crate) fn not_siw(rig: &Rig) -> Result {
     let (a, _b) = rig.pair()?;
     // The script sees whether the refusal is the driver's.
     check!(refusal(a.send(rig.job(1, 0)?, |it| it.immediate(1))) == Some(EINVAL));
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(2))?;
+    let cq = rig.cq(2)?;
     let init = QpInit::new(&a.domain.pd, &cq);
-    let idle = Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &a.log)?)?;
+    let idle = Qp::new(QpType::Rc, &init, rig.logger(&a.log)?)?;
     idle.modify(&QpAttr::new(QpState::Sqd))
 }
 

@@ -3,13 +3,6 @@
 //! Random calls from several tasks on one connection, whose parts are closed under them.
 
 use crate::*;
-use kernel::{
-    page::PAGE_SIZE,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
-    },
-};
 
 const LEN: usize = 3 * PAGE_SIZE;
 
@@ -28,7 +21,7 @@ struct Scene {
 impl Scene {
     fn new(rig: &Rig, context: PollContext) -> Result<Arc<Self>> {
         let domain = rig.domain(4)?;
-        let srq = Srq::new(&domain.pd, 16, 1, Logger::new(&rig.books, &domain.log)?)?;
+        let srq = Srq::new(&domain.pd, 16, 1, rig.logger(&domain.log)?)?;
         for _ in 0..12 {
             srq.post_recv(rig.job(8, 0)?.lent())?;
         }
@@ -84,9 +77,9 @@ impl Scene {
             185..189 => self.srq.arm(12).is_ok(),
             189..193 => a.qp.wait_for_room(8, 4, Delta::from_millis(5)).is_ok(),
             193..196 => {
-                let cq = Cq::new::<Rma>(&rig.device, CqInit::new(17))?;
+                let cq = rig.cq(17)?;
                 let init = QpInit::new(&b.domain.pd, &cq).regions(pool).srq(&self.srq);
-                Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &b.log)?).is_ok()
+                Qp::new(QpType::Rc, &init, rig.logger(&b.log)?).is_ok()
             }
             end => {
                 match end {
@@ -105,13 +98,13 @@ impl Scene {
 pub(crate) struct Race {
     #[pin]
     scene: Mutex<Option<Arc<Scene>>>,
-    steps: Atomic<u32>,
+    steps: Count,
     rig: Rig,
 }
 
 impl Race {
     pub(crate) fn new(rig: Rig) -> Result<Arc<Self>> {
-        let this = pin_init!(Self { scene <- new_mutex!(None), steps: Atomic::new(0), rig });
+        let this = pin_init!(Self { scene <- new_mutex!(None), steps: Count::new(), rig });
         Arc::pin_init(this, GFP_KERNEL)
     }
 
@@ -123,7 +116,7 @@ impl Race {
         while accepted < steps {
             dice = dice.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
             let mut scene = self.scene.lock();
-            if self.steps.fetch_add(1, Relaxed) % 100 == 0 {
+            if self.steps.up() % 100 == 0 {
                 let contexts = [PollContext::Softirq, PollContext::Workqueue];
                 *scene = Some(Scene::new(&self.rig, contexts[dice as usize >> 31])?);
             }
@@ -137,6 +130,6 @@ impl Race {
 
     pub(crate) fn finish(&self) -> Result {
         *self.scene.lock() = None;
-        self.rig.finish()
+        self.rig.books.balance()
     }
 }

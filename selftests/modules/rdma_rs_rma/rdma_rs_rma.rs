@@ -18,94 +18,30 @@
 
 #![forbid(unsafe_code)]
 
-use control::{
-    Args,
-    Control,
-    Reply, //
-};
-use kernel::{
-    prelude::*,
-    sync::{
-        new_mutex,
-        Arc,
-        Mutex, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
-};
-use rdma_cm_rs::{
-    device::Registration,
-    verbs::*, //
-};
-use {
-    job::*,
-    rig::*, //
-};
-
-/// Ends a case with its line in the log.
-macro_rules! check {
-    ($condition:expr) => {
-        if !$condition {
-            pr_err!(
-                "failed: {}:{}: {}\n",
-                file!(),
-                line!(),
-                stringify!($condition)
-            );
-            return Err(rdma_cm_rs::compat::EBADMSG);
-        }
-    };
-}
+#[macro_use]
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod backlog;
 mod bad_peer;
 mod busy;
-#[path = "../common/control.rs"]
-mod control;
 mod direct;
 mod events;
 mod exposures;
-mod job;
 mod keys;
 mod lists;
 mod messages;
 mod race;
-mod rig;
 mod sharing;
 mod transfers;
 
+use harness::*;
+
 module! {
-    type: Rma,
+    type: TestModule,
     name: "rdma_rs_rma",
     description: "Tests of rdma_cm_rs's remote memory access",
     license: "GPL",
-}
-
-/// Polls until `attempt` gives a value.
-#[track_caller]
-fn soon<T>(mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
-    for _ in 0..20_000 {
-        if let Some(value) = attempt() {
-            return Ok(value);
-        }
-        fsleep(Delta::from_millis(1));
-    }
-    let place = core::panic::Location::caller();
-    pr_err!(
-        "failed: {}:{}: it did not happen\n",
-        place.file(),
-        place.line()
-    );
-    Err(ETIMEDOUT)
-}
-
-/// Returns the error of a refused request, whose buffer has thereby come back.
-fn refusal<T>(result: Result<T, PostError<Job>>) -> Option<Error> {
-    let PostError { error, buffer, .. } = result.err()?;
-    drop(buffer.back());
-    Some(error)
 }
 
 fn run(rig: &Rig, case: &str) -> Result {
@@ -166,64 +102,53 @@ fn run(rig: &Rig, case: &str) -> Result {
 }
 
 struct Commands {
-    held: Pin<KBox<Mutex<Option<busy::Held>>>>,
-    race: Pin<KBox<Mutex<Option<Arc<race::Race>>>>>,
-    events: Arc<events::Diary>,
+    held: Bag<Arc<busy::Held>>,
+    race: Bag<Arc<race::Race>>,
+    diary: Arc<events::Diary>,
+    _client: Registration<events::Watcher>,
+}
+
+impl Commands {
+    fn new() -> Result<Self> {
+        let (events, stall) = (Bag::new()?, Count::new());
+        let (diary, theirs) = shared(events::Diary { events, stall })?;
+        Ok(Self {
+            held: Bag::new()?,
+            race: Bag::new()?,
+            diary,
+            _client: Registration::new(events::Watcher(theirs))?,
+        })
+    }
 }
 
 impl control::Handler for Commands {
     fn command(&self, args: &mut Args<'_>, reply: &mut Reply) -> Result {
+        let new_rig = |args: &mut Args<'_>| Rig::new(args.parse()?, args.parse()?);
         match args.word()? {
             "run" => {
-                let rig = Rig::new(args.parse()?, args.parse()?)?;
+                let rig = new_rig(args)?;
                 let result = run(&rig, args.word()?);
-                result.and(rig.finish())?;
+                result.and(rig.books.balance())?;
             }
             "hold" => {
-                let rig = Rig::new(args.parse()?, args.parse()?)?;
-                *self.held.lock() = Some(busy::Held::new(rig, args.word()? == "busy")?);
+                let held = busy::Held::new(new_rig(args)?, args.has("busy"))?;
+                self.held.put(Arc::new(held, GFP_KERNEL)?)?;
             }
-            "progress" => {
-                let rounds = self.held.lock().as_ref().ok_or(ENOENT)?.progress();
-                reply.line(fmt!("{rounds}"));
+            "progress" => reply.line(fmt!("{}", self.held.newest()?.progress())),
+            "use" => self.held.newest()?.use_everything()?,
+            "revoke" => self.held.newest()?.revoke()?,
+            "release" => self.held.take().map_or(Ok(()), busy::Held::release)?,
+            "arena" => self.race.put(race::Race::new(new_rig(args)?)?)?,
+            "race" => self.race.newest()?.run(args.parse()?, args.parse()?)?,
+            "finish" => self.race.take().ok_or(ENOENT)?.finish()?,
+            "events" => {
+                for (device, event) in self.diary.events.take_all() {
+                    reply.line(fmt!("{device} {event:?}"));
+                }
             }
-            "use" => self.held.lock().as_ref().ok_or(ENOENT)?.use_everything()?,
-            "revoke" => self.held.lock().as_ref().ok_or(ENOENT)?.revoke()?,
-            "release" => self
-                .held
-                .lock()
-                .take()
-                .map_or(Ok(()), busy::Held::release)?,
-            "arena" => {
-                *self.race.lock() = Some(race::Race::new(Rig::new(args.parse()?, args.parse()?)?)?)
-            }
-            "race" => {
-                let race = self.race.lock().clone().ok_or(ENOENT)?;
-                race.run(args.parse()?, args.parse()?)?;
-            }
-            "finish" => self.race.lock().take().ok_or(ENOENT)?.finish()?,
-            "events" => self.events.print(reply),
-            "stall" => self.events.stall(args.parse()?),
+            "stall" => _ = self.diary.stall.set(args.parse()?),
             _ => return Err(EINVAL),
         }
         Ok(())
-    }
-}
-
-struct Rma {
-    _control: Control<Commands>,
-    _client: Registration<events::Watcher>,
-}
-
-impl kernel::Module for Rma {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        let events = events::Diary::new()?;
-        let _client = Registration::new(events::Watcher(events.clone()))?;
-        let held = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
-        let race = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
-        Ok(Self {
-            _control: Control::new(c"rdma_rs_rma", Commands { held, race, events })?,
-            _client,
-        })
     }
 }

@@ -3,11 +3,6 @@
 //! Completion queues and receive queues that several queue pairs share.
 
 use crate::*;
-use kernel::sync::atomic::Relaxed;
-use rdma_cm_rs::compat::{
-    ENOBUFS,
-    ESHUTDOWN, //
-};
 
 const PLAIN: Plan<'static> = Plan {
     transfers: Transfers::new(0, 0),
@@ -15,7 +10,7 @@ const PLAIN: Plan<'static> = Plan {
 };
 
 pub(crate) fn cq_pool(rig: &Rig) -> Result {
-    let pool = CqPool::new::<Rma>(&rig.device, PollContext::Softirq)?;
+    let pool = CqPool::new::<TestModule>(&rig.device, PollContext::Softirq)?;
     // The guest has two CPUs, and its devices a vector for each.
     let turns = [pool.get(1, None)?, pool.get(1, None)?, pool.get(1, None)?];
     check!(turns.each_ref().map(Cq::vector) == [0, 1, 0]);
@@ -44,15 +39,15 @@ pub(crate) fn cq_pool(rig: &Rig) -> Result {
     b.log.good(By::Received)?;
     // The queue has room, but this share has none left.
     let init = QpInit::new(&a.domain.pd, &a.cq);
-    check!(Qp::new(QpType::Rc, &init, Logger::new(&rig.books, &a.log)?).err() == Some(ENOSPC));
+    check!(Qp::new(QpType::Rc, &init, rig.logger(&a.log)?).err() == Some(ENOSPC));
     Ok(())
 }
 
 fn filled_srq(rig: &Rig, domain: &Domain, depth: u32) -> Result<Srq<Logger>> {
-    let srq = Srq::new(&domain.pd, depth, 2, Logger::new(&rig.books, &domain.log)?)?;
+    let srq = Srq::new(&domain.pd, depth, 2, rig.logger(&domain.log)?)?;
     for _ in 0..depth {
         let mut job = rig.job(2, 0)?;
-        job.tail = KVec::from_elem(0, 6, GFP_KERNEL)?;
+        job.tail = zeros(6)?;
         srq.post_recv(job.lent())?;
     }
     Ok(srq)
@@ -62,7 +57,7 @@ pub(crate) fn srq(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;
     let srq = filled_srq(rig, &domain, 8)?;
     // That is room for three send queues, and for the shared queue once.
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(3 * PLAIN.depth + 8))?;
+    let cq = rig.cq(3 * PLAIN.depth + 8)?;
     let plan = Plan {
         domain: Some(&domain),
         srq: Some(&srq),
@@ -95,20 +90,15 @@ pub(crate) fn srq(rig: &Rig) -> Result {
 
     srq.close();
     check!(refusal(srq.post_recv(rig.job(1, 0)?.lent())) == Some(ESHUTDOWN));
-    soon(|| {
-        pairs
-            .iter()
-            .all(|it| it.1.qp.send_room().is_err())
-            .then_some(())
-    })?;
+    until(|| pairs.iter().all(|it| it.1.qp.send_room().is_err()))?;
     drop(pairs);
-    soon(|| (domain.log.count(By::Srq) == 8).then_some(()))
+    until(|| domain.log.count(By::Srq) == 8)
 }
 
 pub(crate) fn srq_limit(rig: &Rig) -> Result {
     let domain = rig.domain(1)?;
     let srq = filled_srq(rig, &domain, 8)?;
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(PLAIN.depth + 8))?;
+    let cq = rig.cq(PLAIN.depth + 8)?;
     let plan = Plan {
         domain: Some(&domain),
         srq: Some(&srq),
@@ -124,16 +114,16 @@ pub(crate) fn srq_limit(rig: &Rig) -> Result {
         fsleep(Delta::from_millis(20));
         Ok(())
     };
-    let limits = || domain.log.limits.load(Relaxed);
+    let limits = || domain.log.limits.get();
     check!(srq.arm(8) == Err(EINVAL));
     srq.arm(5)?;
     use_up(2)?;
     check!(limits() == 0);
     use_up(3)?;
-    soon(|| (limits() == 1).then_some(()))?;
+    until(|| limits() == 1)?;
     srq.arm(2)?;
     use_up(3)?;
-    soon(|| (limits() == 2).then_some(()))?;
+    until(|| limits() == 2)?;
 
     // Its queue pair keeps it open.
     srq.post_recv(rig.job(1, 0)?.lent())?;
@@ -149,14 +139,14 @@ impl SrqHandler for Stranger {
 }
 
 pub(crate) fn refused(rig: &Rig) -> Result {
-    let (domain, other) = (rig.domain(1)?, Pd::new::<Rma>(&rig.device)?);
-    let logger = Logger::new(&rig.books, &domain.log)?;
+    let (domain, other) = (rig.domain(1)?, Pd::new::<TestModule>(&rig.device)?);
+    let logger = rig.logger(&domain.log)?;
     for (depth, sges) in [(0, 1), (1, 0), (u32::MAX, 1), (1, u32::MAX)] {
         check!(Srq::new(&domain.pd, depth, sges, logger.clone()).err() == Some(EINVAL));
     }
     let srq = filled_srq(rig, &domain, 4)?;
     let stranger = Srq::new(&domain.pd, 1, 1, Arc::new(Stranger, GFP_KERNEL)?)?;
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(5))?;
+    let cq = rig.cq(5)?;
     let create = |init: QpInit<'_>| Qp::new(QpType::Rc, &init, logger.clone());
     let init = QpInit::new(&domain.pd, &cq);
     check!(create(init.srq(&stranger)).err() == Some(EINVAL));

@@ -3,15 +3,6 @@
 //! RDMA reads and writes, and the room for them.
 
 use crate::*;
-use kernel::{
-    page::PAGE_SIZE,
-    sync::atomic::Relaxed, //
-};
-use rdma_cm_rs::compat::{
-    ENOBUFS,
-    EOPNOTSUPP,
-    ESHUTDOWN, //
-};
 
 const MOST: usize = PAGES as usize * PAGE_SIZE;
 
@@ -108,7 +99,7 @@ pub(crate) fn room(rig: &Rig) -> Result {
     let source = b.expose(rig.job(0, MOST)?, Access::ReadWrite, 0..MOST)?;
     let room = || a.qp.send_room().map(|it| (it.requests, it.transfers));
     let (moment, remote) = (Delta::from_millis(20), source.remote());
-    let empty = || soon(|| (a.cq.poll(64).is_ok() && room() == Ok((3, 2))).then_some(()));
+    let empty = || until(|| a.cq.poll(64).is_ok() && room() == Ok((3, 2)));
     check!(room()? == (3, 2));
 
     a.write(rig.job(0, MOST)?, remote)?;
@@ -120,7 +111,7 @@ pub(crate) fn room(rig: &Rig) -> Result {
     check!(a.qp.wait_for_room(4, 0, moment) == Err(EINVAL));
     check!(a.qp.wait_for_room(3, 3, moment) == Err(EINVAL));
     empty()?;
-    check!(a.log.rooms.load(Relaxed) == 1);
+    check!(a.log.rooms.get() == 1);
 
     for _ in 0..3 {
         a.send(rig.job(1, 0)?, |it| it.write_to(remote))?;
@@ -129,7 +120,7 @@ pub(crate) fn room(rig: &Rig) -> Result {
     check!(refusal(a.send(rig.job(1, 0)?, |it| it)) == Some(ENOBUFS));
     check!(refusal(a.read(rig.job(0, 1)?, remote)) == Some(ENOBUFS));
     empty()?;
-    check!(a.log.rooms.load(Relaxed) == 2);
+    check!(a.log.rooms.get() == 2);
 
     // The end of the connection wakes a task that waits.
     a.send(rig.job(1, 0)?, |it| it.write_to(remote))?;
@@ -205,10 +196,9 @@ pub(crate) fn refused(rig: &Rig) -> Result {
     for (count, pages) in [(1, 0), (1, u32::MAX), (u32::MAX, 1), (1 << 20, 1 << 20)] {
         check!(Transfers::new(count, pages).cq_entries(&rig.device) == Err(EINVAL));
     }
-    let cq = Cq::new::<Rma>(&rig.device, CqInit::new(2))?;
+    let cq = rig.cq(2)?;
     let init = QpInit::new(&a.domain.pd, &cq).transfers(Transfers::new(1, 1));
-    let create =
-        |kind| Ok::<_, Error>(Qp::new(kind, &init, Logger::new(&rig.books, &a.log)?).err());
+    let create = |kind| Ok::<_, Error>(Qp::new(kind, &init, rig.logger(&a.log)?).err());
     check!(create(QpType::Rc)? == Some(ENOSPC));
     check!(create(QpType::Ud)? == Some(EINVAL));
     Ok(())

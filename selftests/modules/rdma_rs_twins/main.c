@@ -18,7 +18,7 @@
 #include <linux/inet.h>
 #include <rdma_cm_rs.h>
 
-#include "../common/control.h"
+#include "../harness/control.h"
 #include "twins.h"
 
 #define GET(name)								\

@@ -5,26 +5,8 @@
 use crate::*;
 use kernel::{
     bindings,
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
-    workqueue::{
-        self,
-        impl_has_delayed_work,
-        new_delayed_work,
-        DelayedWork,
-        WorkItem, //
-    }, //
-};
-use rdma_cm_rs::{
-    ah_attr::*,
-    cm::IdRef,
-    compat::ENODATA,
-    verbs::{
-        Ah,
-        Pd, //
-    },
+    error::from_err_ptr,
+    workqueue::*, //
 };
 
 const MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
@@ -121,7 +103,7 @@ pub(crate) fn infiniband(ib: &Source, other: &Source) -> Result {
     check_err!(AhAttr::infiniband(ib.device(), 1, 7, 0x80), EINVAL);
     check_err!(roce(ib), EINVAL);
 
-    let pd = Pd::new::<VerbsTest>(ib.device())?;
+    let pd = Pd::new::<TestModule>(ib.device())?;
     let mut attr = AhAttr::infiniband(ib.device(), 1, 0x1207, 3)?;
     let link = Link::InfiniBand {
         dlid: 0x1207,
@@ -152,7 +134,7 @@ pub(crate) fn omni_path(ib: &Source) -> Result {
     };
     check!(attr.link() == link && is_from(&attr, ib) && ib.refs() == 1);
     // The port is InfiniBand.
-    check_err!(Ah::new(&Pd::new::<VerbsTest>(ib.device())?, &attr), EINVAL);
+    check_err!(Ah::new(&Pd::new::<TestModule>(ib.device())?, &attr), EINVAL);
     drop(attr);
     check!(ib.refs() == 0);
     Ok(())
@@ -203,7 +185,7 @@ pub(crate) fn failed_change(a: &Source, bad: &Source, args: &mut Args<'_>) -> Re
     check_err!(attr.set_global_route(bad.pin()?, route), error);
     check!(a.refs() == 1 && bad.refs() == 0);
     check!(is_from(&attr, a) && attr.global_route() == Some(GlobalRoute::new(a.gid())));
-    Ah::new(&Pd::new::<VerbsTest>(a.device())?, &attr).map(drop)
+    Ah::new(&Pd::new::<TestModule>(a.device())?, &attr).map(drop)
 }
 
 pub(crate) fn resolve(a: &Source, dgid: Gid, reply: &mut Reply) -> Result {
@@ -214,20 +196,20 @@ pub(crate) fn resolve(a: &Source, dgid: Gid, reply: &mut Reply) -> Result {
 
 /// Succeeds or fails as making an address handle from `a` does.
 pub(crate) fn handle(a: &Source) -> Result {
-    let pd = Pd::new::<VerbsTest>(a.device())?;
+    let pd = Pd::new::<TestModule>(a.device())?;
     let attr = roce(a)?;
     let ah = Ah::new(&pd, &attr);
     check!(a.refs() == 1 + i64::from(ah.is_ok()));
     drop((attr, pd));
     check!(a.refs() == i64::from(ah.is_ok()));
     let result = crate::atomically(|| ah.map(drop));
-    check_soon!(a.refs() == 0);
+    until(|| a.refs() == 0)?;
     result
 }
 
 pub(crate) fn foreign(a: &Source, b: &Source) -> Result {
     check_err!(
-        Ah::new(&Pd::new::<VerbsTest>(b.device())?, &roce(a)?),
+        Ah::new(&Pd::new::<TestModule>(b.device())?, &roce(a)?),
         EINVAL
     );
     check!(a.refs() == 0);
@@ -235,17 +217,17 @@ pub(crate) fn foreign(a: &Source, b: &Source) -> Result {
 }
 
 #[pin_data]
-struct Job {
+struct Errand {
     attr: AhAttr,
     #[pin]
     work: DelayedWork<Self>,
 }
 
 impl_has_delayed_work! {
-    impl HasDelayedWork<Self> for Job { self.work }
+    impl HasDelayedWork<Self> for Errand { self.work }
 }
 
-impl WorkItem for Job {
+impl WorkItem for Errand {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
@@ -256,15 +238,15 @@ impl WorkItem for Job {
 pub(crate) fn cancelled_work(a: &Source) -> Result {
     let attr = roce(a)?;
     let job = Arc::pin_init(
-        pin_init!(Job {
+        pin_init!(Errand {
             attr,
-            work <- new_delayed_work!("Job::work"),
+            work <- new_delayed_work!("Errand::work"),
         }),
         GFP_KERNEL,
     )?;
     let hour = kernel::time::msecs_to_jiffies(3_600_000);
     let (raw, work) = (Arc::as_ptr(&job), (&raw const job.work).cast_mut());
-    check!(workqueue::system_long().enqueue_delayed(job, hour).is_ok());
+    check!(system_long().enqueue_delayed(job, hour).is_ok());
     let queued = a.refs();
     // SAFETY: The queue keeps the job alive, and `DelayedWork` is transparent.
     check!(unsafe { bindings::cancel_delayed_work_sync(work.cast()) });

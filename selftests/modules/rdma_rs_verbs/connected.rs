@@ -2,44 +2,31 @@
 
 //! RC queue pairs with a peer on the same device.
 
-use crate::{
-    recorder::*,
-    *, //
-};
-use core::net::SocketAddr;
-use kernel::{
-    error::to_result,
-    str::CString,
-    sync::atomic::{
-        Atomic,
-        Relaxed, //
-    }, //
-};
-use rdma_cm_rs::{
-    ah_attr::AhAttr,
-    cm::*,
-    compat::{
-        EBADMSG,
-        ENOBUFS,
-        ENODATA, //
-    },
-    device::Transport,
-    verbs::*,
-};
-
-const TIMEOUT: Delta = Delta::from_secs(20);
+use crate::*;
 
 struct End {
-    rig: Rig,
-    qp: Qp<Recorder>,
+    side: Side,
+    qp: Qp<Logger>,
+}
+
+impl End {
+    fn new(a: &Source, context: PollContext, id: &mut impl Unequipped) -> Result<Self> {
+        let side = Side::polled(a, context)?;
+        let qp = id.create(&side.queues.init(), side.logger()?)?;
+        Ok(Self { side, qp })
+    }
+
+    fn recv(&self, id: u32, len: usize) -> Result {
+        Ok(self.qp.post_recv(self.side.job(id, len)?)?)
+    }
 }
 
 /// Sends random pieces of buffers, a queue's worth at a time, and compares what arrives.
 fn exchange(from: &End, to: &End, rounds: u32) -> Result {
-    let immediate = from.rig.pd.device().transport(1)? != Transport::Iwarp;
+    let immediate = from.side.queues.pd.device().transport(1)? != Transport::Iwarp;
     if !immediate {
         // The refusal must leave nothing behind in the send queue.
-        let request = SendRequest::new(Buffer::new(0, 8)?).immediate(1);
+        let request = SendRequest::new(from.side.job(0, 8)?).immediate(1);
         check_err!(from.qp.post_send(request), EINVAL);
     }
     let mut seed = 1u32;
@@ -47,28 +34,22 @@ fn exchange(from: &End, to: &End, rounds: u32) -> Result {
         let ranges: [_; DEPTH as usize] = core::array::from_fn(|i| {
             seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
             let start = (seed >> 24) as usize;
-            start
-                ..start
-                    + if i == 3 {
-                        0
-                    } else {
-                        (seed >> 8) as usize % 3000
-                    }
+            start..start + usize::from(i != 3) * ((seed >> 8) as usize % 3000)
         });
         for (id, range) in (0..).zip(&ranges) {
-            to.qp.post_recv(Buffer::new(100 + id, 3000)?)?;
-            let request = SendRequest::new(Buffer::new(id, range.end)?).range(range.clone());
+            to.recv(100 + id, 3000)?;
+            let request = SendRequest::new(from.side.job(id, range.end)?).range(range.clone());
             from.qp.post_send(match id % 2 == 1 && immediate {
                 true => request.immediate(0x0102_0300 + id).solicited(),
                 false => request,
             })?;
         }
         for (id, range) in (0..).zip(ranges) {
-            let (sent, completion) = from.rig.next_send()?;
+            let (sent, completion) = from.side.next(By::Sent)?;
             check!(sent.id == id && completion.is_ok());
-            let (received, completion) = to.rig.next_recv()?;
+            let (received, completion) = to.side.next(By::Received)?;
             check!(received.id == 100 + id && completion.is_ok());
-            check!(received.bytes()[..completion.byte_len()] == sent.bytes()[range]);
+            check!(received.head[..completion.byte_len()] == sent.head[range]);
             let number = (id % 2 == 1 && immediate).then_some(0x0102_0300 + id);
             check!(completion.immediate() == number && completion.source_qp().is_none());
         }
@@ -76,91 +57,40 @@ fn exchange(from: &End, to: &End, rounds: u32) -> Result {
     Ok(())
 }
 
-fn ready_to_receive(a: &Source, peer: u32) -> Result<QpAttr> {
-    Ok(QpAttr::new(QpState::Rtr)
-        .ah_attr(AhAttr::resolve(a.pin()?, a.gid())?)
-        .path_mtu(1024)
-        .dest_qp_num(peer)
-        .rq_psn(5)
-        .responder_resources(1)
-        .min_rnr_timer(12))
-}
-
 /// Connects two queue pairs by hand.
 pub(crate) fn standalone(a: &Source) -> Result {
     let end = || -> Result<End> {
-        let rig = Rig::new(a, PollContext::Workqueue)?;
-        let qp = rig.rc_qp()?;
-        Ok(End { rig, qp })
+        let side = Side::new(a)?;
+        let qp = side.rc_qp()?;
+        Ok(End { side, qp })
     };
     let (x, y) = (end()?, end()?);
     check_err!(x.qp.modify(&QpAttr::new(QpState::Rtr)), EINVAL);
     for (qp, peer) in [(&x.qp, &y.qp), (&y.qp, &x.qp)] {
-        qp.modify(&ready_to_receive(a, peer.num())?)?;
-        let rts = QpAttr::new(QpState::Rts)
-            .sq_psn(5)
-            .ack_timeout(18)
-            .retry_count(7)
-            .rnr_retry_count(7)
-            .initiator_depth(1);
-        qp.modify(&rts)?;
+        qp.modify(&ready_to_receive(a.address_of(a)?, peer.num(), 1024))?;
+        qp.modify(&ready_to_send(18))?;
     }
     check!(a.refs() == 2);
     exchange(&x, &y, 1)?;
 
-    let ah = Ah::new(&x.rig.pd, &address::roce(a)?)?;
-    let datagram = SendRequest::new(Buffer::new(0, 8)?).to(&ah, 9, 0);
+    let ah = Ah::new(&x.side.queues.pd, &address::roce(a)?)?;
+    let datagram = SendRequest::new(x.side.job(0, 8)?).to(&ah, 9, 0);
     check_err!(x.qp.post_send(datagram), EINVAL);
     drop(ah);
 
     // The peer has no receive left, so these stay posted.
     for id in 0..DEPTH {
-        x.qp.post_send(Buffer::new(id, 8)?)?;
+        x.qp.post_send(x.side.job(id, 8)?)?;
     }
-    check_err!(x.qp.post_send(Buffer::new(0, 8)?), ENOBUFS);
+    check_err!(x.qp.post_send(x.side.job(0, 8)?), ENOBUFS);
     x.qp.wait_closed()?;
     for id in 0..DEPTH {
-        let (buffer, completion) = x.rig.next_send()?;
+        let (buffer, completion) = x.side.next(By::Sent)?;
         check!(buffer.id == id && completion.status() == Status::Flushed);
     }
     drop(y);
-    check_soon!(a.refs() == 0);
+    until(|| a.refs() == 0)?;
     Ok(())
-}
-
-fn params() -> ConnParams<'static> {
-    ConnParams::new().initiator_depth(3).responder_resources(2)
-}
-
-struct Acceptor {
-    rig: Option<Rig>,
-    accepted: Arc<Mutex<Option<(End, Connection)>>>,
-}
-
-impl Acceptor {
-    fn accept(&mut self, mut request: ConnectRequest) -> Result {
-        let rig = self.rig.take().ok_or(EBUSY)?;
-        let qp = request.create_qp(&rig.init(), rig.recorder.clone())?;
-        let limits = Limits::of(rig.pd.device());
-        let params = ConnParams::new().depths_for(request.params(), &limits);
-        let connection = request.accept(&params, ())?;
-        *self.accepted.lock() = Some((End { rig, qp }, connection));
-        Ok(())
-    }
-}
-
-impl ListenHandler for Acceptor {
-    fn request(&mut self, request: ConnectRequest, _private_data: &[u8]) {
-        if let Err(error) = self.accept(request) {
-            pr_err!("cannot accept: {error:?}\n");
-        }
-    }
-}
-
-fn route(from: IpAddr, to: SocketAddr) -> Result<RouteResolved> {
-    Endpoint::new::<VerbsTest>(QpType::Rc)?
-        .resolve_addr(Some(SocketAddr::new(from, 0)), to, TIMEOUT)?
-        .resolve_route(TIMEOUT)
 }
 
 /// The active and the passive end of a connection.
@@ -168,31 +98,27 @@ struct Pair(End, End, [Connection; 2]);
 
 /// Connects `a` to itself. An iWARP GID is no address: its netdev must have 198.51.100.1.
 fn connect(a: &Source, context: PollContext) -> Result<Pair> {
-    // A closed iWARP connection keeps its TCP port for a while.
-    static PORT: Atomic<u32> = Atomic::new(20_000);
-
-    let ip = match a.device().transport(1)? {
+    let door = Door::new(match a.device().transport(1)? {
         Transport::Iwarp => IpAddr::from([198, 51, 100, 1]),
         _ => a.gid().to_ip(),
-    };
-    let address = SocketAddr::new(ip, PORT.fetch_add(1, Relaxed).try_into()?);
-    let accepted = Arc::pin_init(new_mutex!(None), GFP_KERNEL)?;
-    let acceptor = Acceptor {
-        rig: Some(Rig::new(a, context)?),
-        accepted: accepted.clone(),
-    };
-    let bound = Endpoint::new::<VerbsTest>(QpType::Rc)?.bind(address)?;
-    let _listener = bound.listen(1, acceptor)?;
+    })?;
+    let (mut route, (granted, theirs)) = (door.route()?, shared(Bag::new()?)?);
+    let x = End::new(a, context, &mut route)?;
+    let actor = Actor::new(move |call| {
+        if let Call::Established(_, reply) = call {
+            let _ = theirs.put(*reply.params());
+        }
+    })?;
+    let params = ConnParams::new().initiator_depth(3).responder_resources(2);
+    let active = route.connect(&params, actor)?;
 
-    let rig = Rig::new(a, context)?;
-    let mut route = route(ip, address)?;
-    let qp = route.create_qp(&rig.init(), rig.recorder.clone())?;
-    let (active, reply) = route.connect_wait(&params(), (), TIMEOUT)?;
-    let granted = reply.params();
+    let mut request = door.requests.wait()?;
+    let y = End::new(a, context, &mut request)?;
+    let params = ConnParams::new().depths_for(request.params(), &Limits::of(a.device()));
+    let passive = request.accept(&params, ())?;
+    let granted = granted.wait()?;
     check!((granted.initiator_depth, granted.responder_resources) == (3, 2));
-    check_soon!(accepted.lock().is_some());
-    let (end, passive) = accepted.lock().take().ok_or(EBADMSG)?;
-    Ok(Pair(End { rig, qp }, end, [active, passive]))
+    Ok(Pair(x, y, [active, passive]))
 }
 
 pub(crate) fn traffic(a: &Source, rounds: u32) -> Result {
@@ -203,13 +129,13 @@ pub(crate) fn traffic(a: &Source, rounds: u32) -> Result {
 
         // Closing one end flushes both.
         for end in [&x, &y] {
-            end.qp.post_recv(Buffer::new(9, 8)?)?;
+            end.recv(9, 8)?;
         }
         connections[0].close();
         for end in [&x, &y] {
-            let (buffer, completion) = end.rig.next_recv()?;
+            let (buffer, completion) = end.side.next(By::Received)?;
             check!(buffer.id == 9 && completion.status() == Status::Flushed);
-            check_soon!(end.qp.as_raw().is_null());
+            until(|| end.qp.as_raw().is_null())?;
             objects::release(&end.qp)?;
         }
     }
@@ -223,35 +149,38 @@ fn close_while_sending(a: &Source) -> Result {
     let Pair(x, y, connections) = connect(a, PollContext::Workqueue)?;
     let mut sends = KVec::new();
     for id in 0..DEPTH {
-        y.qp.post_recv(Buffer::new(id, LEN)?)?;
-        sends.push(Buffer::new(id, LEN)?, GFP_KERNEL)?;
+        y.recv(id, LEN)?;
+        sends.push(x.side.job(id, LEN)?, GFP_KERNEL)?;
     }
     for buffer in sends {
         x.qp.post_send(buffer)?;
     }
     connections[0].close();
     for _ in 0..DEPTH {
-        x.rig.next_send()?;
+        x.side.next(By::Sent)?;
     }
     Ok(())
 }
 
 /// The address of a queue pair that the connection manager made is not the consumer's to change.
 pub(crate) fn managed(a: &Source) -> Result {
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let mut route = route(a.gid().to_ip(), SocketAddr::new(a.gid().to_ip(), 7))?;
-    let qp = route.create_qp(&rig.init(), rig.recorder.clone())?;
-    check_err!(qp.modify(&ready_to_receive(a, qp.num())?), EINVAL);
+    let side = Side::new(a)?;
+    let mut route = route(Some(a.gid().to_ip()), SocketAddr::new(a.gid().to_ip(), 7))?;
+    let qp = route.create_qp(&side.queues.init(), side.logger()?)?;
+    check_err!(
+        qp.modify(&ready_to_receive(a.address_of(a)?, qp.num(), 1024)),
+        EINVAL
+    );
     qp.modify(&QpAttr::new(QpState::Error))
 }
 
 pub(crate) fn too_long(a: &Source) -> Result {
     let Pair(x, y, _connections) = connect(a, PollContext::Workqueue)?;
-    y.qp.post_recv(Buffer::new(1, 8)?)?;
-    x.qp.post_send(Buffer::new(2, 9)?)?;
-    let (buffer, completion) = y.rig.next_recv()?;
+    y.recv(1, 8)?;
+    x.qp.post_send(x.side.job(2, 9)?)?;
+    let (buffer, completion) = y.side.next(By::Received)?;
     check!(buffer.id == 1 && !completion.is_ok() && completion.byte_len() == 0);
-    check!(x.rig.next_send()?.0.id == 2);
+    check!(x.side.next(By::Sent)?.0.id == 2);
     Ok(())
 }
 
@@ -279,8 +208,8 @@ pub(crate) fn depths(a: &Source) -> Result {
 }
 
 /// Prints the attributes that follow from the route to `peer`.
-pub(crate) fn path(a: &Source, peer: Gid, reply: &mut control::Reply) -> Result {
-    let mut route = route(a.gid().to_ip(), SocketAddr::new(peer.to_ip(), 7))?;
+pub(crate) fn path(a: &Source, peer: Gid, reply: &mut Reply) -> Result {
+    let mut route = route(Some(a.gid().to_ip()), SocketAddr::new(peer.to_ip(), 7))?;
     let path = route.path().ok_or(ENODATA)?;
     check!(path.sgid() == a.gid() && path.dgid() == peer && path.dlid().is_none());
     let before = a.refs();
@@ -293,11 +222,11 @@ pub(crate) fn path(a: &Source, peer: Gid, reply: &mut control::Reply) -> Result 
         };
         to_result(route.with_raw(compare)?)?;
     }
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let qp = route.create_qp(&rig.init(), rig.recorder.clone())?;
+    let side = Side::new(a)?;
+    let qp = route.create_qp(&side.queues.init(), side.logger()?)?;
     let inside =
         route.with_raw(|_| [route.with_raw(drop), route.wait_closed(), qp.wait_closed()])?;
-    check!(inside == [Err(rdma_cm_rs::compat::EDEADLK); 3]);
+    check!(inside == [Err(EDEADLK); 3]);
     let wrong = gid_cache::get(a.device(), 1, 0, &rcu::read_lock())?.pin()?;
     check_err!(AhAttr::from_path(a.device(), 1, &path, Some(wrong)), EINVAL);
     address::describe(&AhAttr::from_path(a.device(), 1, &path, None)?, reply)

@@ -2,11 +2,7 @@
 
 //! What the verbs say of a device, a completion and an error.
 
-use crate::{
-    recorder::*,
-    *, //
-};
-use rdma_cm_rs::verbs::*;
+use crate::*;
 
 /// Prints limits under the names that `ibv_devinfo` has for them, and then the capabilities.
 pub(crate) fn limits(a: &Source, reply: &mut Reply) -> Result {
@@ -38,11 +34,11 @@ pub(crate) fn limits(a: &Source, reply: &mut Reply) -> Result {
 
 /// Prints a flushed completion, a refusal and three statuses.
 pub(crate) fn words(a: &Source, reply: &mut Reply) -> Result {
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let qp = rig.rc_qp()?;
-    qp.post_recv(Buffer::new(0, 8)?)?;
+    let side = Side::new(a)?;
+    let qp = side.rc_qp()?;
+    qp.post_recv(side.job(0, 8)?)?;
     qp.wait_closed()?;
-    let (buffer, completion) = rig.next_recv()?;
+    let (buffer, completion) = side.next(By::Received)?;
     reply.line(fmt!("{completion:?}"));
     reply.line(fmt!("{:?}", qp.post_recv(buffer)));
     for status in [completion.status(), Status::Other(21), Status::Other(999)] {

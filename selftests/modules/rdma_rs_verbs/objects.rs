@@ -2,52 +2,37 @@
 
 //! The life of verbs objects, without a peer.
 
-use crate::{
-    recorder::*,
-    *, //
-};
-use kernel::{
-    sync::atomic::Relaxed,
-    workqueue, //
-};
-use rdma_cm_rs::{
-    compat::{
-        EBADMSG,
-        EDEADLK,
-        ELOOP,
-        ENOBUFS,
-        ENOTCONN,
-        ESHUTDOWN, //
-    },
-    verbs::*,
-};
+use crate::*;
 
 /// `b` is on another device.
 pub(crate) fn bad_arguments(a: &Source, b: &Source) -> Result {
     let limits = Limits::of(a.device());
     check!(limits.max_qp_wr > DEPTH && limits.max_cqe > DEPTH && limits.max_initiator_depth > 0);
-    let cq = |init| Cq::new::<VerbsTest>(a.device(), init);
+    let cq = |init| Cq::new::<TestModule>(a.device(), init);
     check_err!(cq(CqInit::new(0)), EINVAL);
     check_err!(cq(CqInit::new(limits.max_cqe + 1)), EINVAL);
     check_err!(cq(CqInit::new(1).vector(limits.completion_vectors)), EINVAL);
     cq(CqInit::new(1).vector(limits.completion_vectors - 1))?;
 
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let other = Rig::new(b, PollContext::Workqueue)?;
-    check_err!(rig.cq.poll(1), EINVAL);
-    let create = |init: QpInit<'_>| Qp::new(QpType::Rc, &init, rig.recorder.clone());
-    check_err!(create(rig.init().send_depth(0)), EINVAL);
-    check_err!(create(rig.init().recv_depth(u32::MAX)), EINVAL);
+    let side = Side::new(a)?;
+    let other = Side::new(b)?;
+    check_err!(side.queues.cq.poll(1), EINVAL);
+    let create = |init: QpInit<'_>| Qp::new(QpType::Rc, &init, side.logger()?);
+    check_err!(create(side.queues.init().send_depth(0)), EINVAL);
+    check_err!(create(side.queues.init().recv_depth(u32::MAX)), EINVAL);
     check_err!(
-        create(rig.init().send_sges(limits.max_send_sge + 1)),
+        create(side.queues.init().send_sges(limits.max_send_sge + 1)),
         EINVAL
     );
-    check_err!(create(rig.init().recv_sges(0)), EINVAL);
-    check_err!(create(rig.init().recv_cq(&other.cq)), EINVAL);
-    check_err!(create(rig.init().recv_depth(DEPTH + 1)), ENOSPC);
+    check_err!(create(side.queues.init().recv_sges(0)), EINVAL);
+    check_err!(create(side.queues.init().recv_cq(&other.queues.cq)), EINVAL);
+    check_err!(create(side.queues.init().recv_depth(DEPTH + 1)), ENOSPC);
 
-    let qp = create(rig.init().send_sges(limits.max_send_sge))?;
-    check_err!(create(QpInit::new(&rig.pd, &rig.cq)), ENOSPC);
+    let qp = create(side.queues.init().send_sges(limits.max_send_sge))?;
+    check_err!(
+        create(QpInit::new(&side.queues.pd, &side.queues.cq)),
+        ENOSPC
+    );
     let init = || QpAttr::new(QpState::Init).pkey_index(0).port(1);
     for attr in [
         init().port(0),
@@ -66,79 +51,82 @@ pub(crate) fn bad_arguments(a: &Source, b: &Source) -> Result {
     }
     // A queue pair that never left reset closes too, and gives its entries back.
     qp.wait_closed()?;
-    create(rig.init()).map(drop)
+    create(side.queues.init()).map(drop)
 }
 
 pub(crate) fn bad_buffers(a: &Source) -> Result {
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let qp = rig.rc_qp()?;
-    let unfit = [
-        Bytes::Virtual(VVec::from_elem(0, 8, GFP_KERNEL)?),
-        Bytes::Inline([0; 8]),
-    ];
-    for bytes in unfit {
-        let refused = qp.post_recv(Buffer { id: 7, bytes }).err().ok_or(EBADMSG)?;
+    let side = Side::new(a)?;
+    let qp = side.rc_qp()?;
+    let mut unfit = [side.job(7, 0)?, side.job(7, 0)?];
+    unfit[0].inside = Some([0; 8]);
+    // That is too much for kmalloc.
+    unfit[1].large = KVVec::with_capacity(
+        (PAGE_SIZE << kernel::bindings::MAX_PAGE_ORDER) + 1,
+        GFP_KERNEL,
+    )?;
+    unfit[1].large.resize(8, 0, GFP_KERNEL)?;
+    for job in unfit {
+        let refused = qp.post_recv(job).err().ok_or(EBADMSG)?;
         check!(refused.error == EFAULT && refused.buffer.id == 7);
         check_err!(qp.post_send(refused.buffer), EFAULT);
     }
-    let request = SendRequest::new(Buffer::new(0, 8)?);
+    let request = SendRequest::new(side.job(0, 8)?);
     check_err!(qp.post_send(request.range(4..9)), EINVAL);
     // More refusals by the driver than there are slots: each must free its own.
     for id in 0..2 * DEPTH {
-        let refused = qp.post_send(Buffer::new(id, 8)?).err().ok_or(EBADMSG)?;
+        let refused = qp.post_send(side.job(id, 8)?).err().ok_or(EBADMSG)?;
         check!([EINVAL, ENOTCONN].contains(&refused.error) && refused.buffer.id == id);
     }
     for id in 0..DEPTH {
-        qp.post_recv(Buffer::new(id, 8)?)?;
+        qp.post_recv(side.job(id, 8)?)?;
     }
-    check_err!(qp.post_recv(Buffer::new(0, 8)?), ENOBUFS);
+    check_err!(qp.post_recv(side.job(0, 8)?), ENOBUFS);
     qp.wait_closed()?;
-    check!(rig.recorder.returned.load(Relaxed) == DEPTH);
+    check!(side.log.returned.get() == DEPTH);
     Ok(())
 }
 
-fn check_flushed(rig: &Rig) -> Result {
-    for id in 0..DEPTH {
-        let (buffer, completion) = rig.next_recv()?;
-        check!(buffer.id == id && completion.status() == Status::Flushed);
-        check!(completion.byte_len() == 0 && !completion.is_ok());
-    }
-    Ok(())
+fn is_flush(completion: &Completion) -> bool {
+    completion.status() == Status::Flushed && completion.byte_len() == 0 && !completion.is_ok()
 }
 
-fn filled(rig: &Rig) -> Result<Qp<Recorder>> {
-    let qp = rig.rc_qp()?;
+fn filled(side: &Side) -> Result<Qp<Logger>> {
+    let qp = side.rc_qp()?;
     for id in 0..DEPTH {
-        qp.post_recv(Buffer::new(id, 64)?)?;
+        qp.post_recv(side.job(id, 64)?)?;
     }
     Ok(qp)
 }
 
 pub(crate) fn flush(a: &Source) -> Result {
     for context in POLL_CONTEXTS {
-        let rig = Rig::new(a, context)?;
-        let qp = filled(&rig)?;
+        let side = Side::polled(a, context)?;
+        let qp = filled(&side)?;
         drop(qp.clone());
         check!(qp.port()? == 1 && qp.device()?.index() == a.device().index());
         qp.wait_closed()?;
-        check!(rig.recorder.returned.load(Relaxed) == DEPTH);
-        check_flushed(&rig)?;
-        check!(rig.handler_was_dropped());
+        check!(side.log.returned.get() == DEPTH);
+        for id in 0..DEPTH {
+            let (job, completion) = side.next(By::Received)?;
+            check!(job.id == id && is_flush(&completion));
+        }
+        check!(side.books.handlers.get() == 0);
         release(&qp)?;
 
         // The last handles go with interrupts off, and in the wrong order.
-        let rig = Rig::new(a, context)?;
-        let qp = filled(&rig)?;
-        crate::atomically(|| drop((rig.pd, rig.cq, qp)));
-        check_soon!(rig.recorder.returned.load(Relaxed) == DEPTH);
+        let side = Side::polled(a, context)?;
+        let qp = filled(&side)?;
+        crate::atomically(|| drop((side.queues, qp)));
+        until(|| side.log.returned.get() == DEPTH)?;
     }
     Ok(())
 }
 
 /// Checks a handle whose queue pair has been closed.
-pub(crate) fn release(qp: &Qp<Recorder>) -> Result {
-    check_err!(qp.post_recv(Buffer::new(0, 8)?), ESHUTDOWN);
-    check_err!(qp.post_send(Buffer::new(0, 8)?), ESHUTDOWN);
+pub(crate) fn release(qp: &Qp<Logger>) -> Result {
+    let books = Arc::new(Books::default(), GFP_KERNEL)?;
+    check_err!(qp.post_recv(Job::new(&books, 8, 0)?), ESHUTDOWN);
+    check_err!(qp.post_send(Job::new(&books, 8, 0)?), ESHUTDOWN);
     check_err!(qp.modify(&QpAttr::new(QpState::Error)), ESHUTDOWN);
     check_err!(qp.state(), ESHUTDOWN);
     check_err!(qp.device(), ESHUTDOWN);
@@ -148,34 +136,49 @@ pub(crate) fn release(qp: &Qp<Recorder>) -> Result {
 }
 
 pub(crate) fn own_callback(a: &Source) -> Result {
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let qp = filled(&rig)?;
-    *rig.recorder.victim.lock() = Some(qp.clone());
+    let (side, (victim, theirs)) = (Side::new(a)?, shared(Bag::<Qp<Actor>>::new()?)?);
+    let (seen, its_seen) = shared(Bag::new()?)?;
+    let actor = Actor::arc(move |call| {
+        if let Call::Received(_, buffer, completion) = call {
+            let waited = theirs.take().map(|qp| qp.wait_closed());
+            let _ = its_seen.put((buffer.len(), *completion, waited));
+        }
+    })?;
+    let qp = side.queues.qp(QpType::Rc, actor)?;
+    for id in 0..DEPTH as usize {
+        qp.post_recv(zeros(id + 1)?)?;
+    }
+    victim.put(qp.clone())?;
     // The callback may close the queue pair only once the call is under way.
     qp.modify(&QpAttr::new(QpState::Error))?;
     drop(qp);
-    check_flushed(&rig)?;
-    check!(rig.recorder.wait_result.load(Relaxed) == EDEADLK.to_errno());
-    check_soon!(rig.rc_qp().is_ok());
-    Ok(())
+    until(|| seen.with(|seen| seen.len()) == DEPTH as usize)?;
+    for (id, (len, completion, waited)) in seen.take_all().into_iter().enumerate() {
+        check!(len == id + 1 && is_flush(&completion));
+        check!(waited == (id == 0).then_some(Err(EDEADLK)));
+    }
+    until(|| side.rc_qp().is_ok())
 }
 
 pub(crate) fn event(a: &Source) -> Result {
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let qp = rig.rc_qp()?;
+    let (events, theirs) = shared(Count::new())?;
+    let is_wanted =
+        |call: Call<'_>| matches!(call, Call::QpEvent(QpEvent::CommunicationEstablished));
+    let actor = Actor::arc(move |call| _ = theirs.add(is_wanted(call)))?;
+    let qp = Side::new(a)?.queues.qp(QpType::Rc, actor)?;
     // SAFETY: The queue pair is open.
     unsafe { c_half::vt_raise(qp.as_raw()) };
-    check!(rig.recorder.established_events.load(Relaxed) == 1);
+    check!(events.get() == 1);
     Ok(())
 }
 
 /// Posts as fast as it can while another task flushes and closes the queue pair.
 pub(crate) fn race(a: &Source, rounds: u32) -> Result {
     for round in 0..rounds {
-        let rig = Rig::new(a, POLL_CONTEXTS[round as usize % 3])?;
-        let qp = rig.rc_qp()?;
+        let side = Side::polled(a, POLL_CONTEXTS[round as usize % 3])?;
+        let qp = side.rc_qp()?;
         let closer = qp.clone();
-        workqueue::system_long().try_spawn(GFP_KERNEL, move || {
+        kernel::workqueue::system_long().try_spawn(GFP_KERNEL, move || {
             if round % 2 == 0 {
                 let _ = closer.modify(&QpAttr::new(QpState::Error));
             }
@@ -184,14 +187,14 @@ pub(crate) fn race(a: &Source, rounds: u32) -> Result {
         })?;
         let mut posted = 0;
         loop {
-            match qp.post_recv(Buffer::new(0, 8)?).map_err(Error::from) {
+            match qp.post_recv(side.job(0, 8)?).map_err(Error::from) {
                 Ok(()) => posted += 1,
                 Err(error) if error == ESHUTDOWN => break,
                 Err(_) => fsleep(Delta::from_micros(20)),
             }
         }
         qp.wait_closed()?;
-        check!(rig.recorder.returned.load(Relaxed) == posted);
+        check!(side.log.returned.get() == posted);
     }
     Ok(())
 }
@@ -209,7 +212,7 @@ fn walk(mut call: impl FnMut() -> Result, mut intact: impl FnMut() -> bool) -> R
         }
         if result.is_err() {
             failures += 1;
-            check_soon!(intact());
+            until(&mut intact)?;
         }
     }
     Err(ELOOP)
@@ -217,10 +220,10 @@ fn walk(mut call: impl FnMut() -> Result, mut intact: impl FnMut() -> bool) -> R
 
 /// `b` is another GID of the same port.
 pub(crate) fn no_memory(a: &Source, b: &Source, reply: &mut Reply) -> Result {
-    let (new, pd) = (address::roce(b)?, Pd::new::<VerbsTest>(a.device())?);
+    let (new, pd) = (address::roce(b)?, Pd::new::<TestModule>(a.device())?);
     let mut attr = address::roce(a)?;
     let handles = walk(|| Ah::new(&pd, &attr).map(drop), || a.refs() == 1)?;
-    check_soon!(a.refs() == 1);
+    until(|| a.refs() == 1)?;
 
     // SAFETY: Only sets a field of the current task.
     unsafe { c_half::vt_fail_nth(1) };
@@ -231,27 +234,29 @@ pub(crate) fn no_memory(a: &Source, b: &Source, reply: &mut Reply) -> Result {
     check!(address::is_from(&attr, a) && a.refs() == 1 && b.refs() == 1);
     Ah::new(&pd, &attr)?;
 
-    let rigs = walk(|| Rig::new(a, PollContext::Softirq).map(drop), || true)?;
+    let rigs = walk(|| Side::polled(a, PollContext::Softirq).map(drop), || true)?;
     // The completion queue has room for one queue pair, so a lost reservation would show.
-    let rig = Rig::new(a, PollContext::Workqueue)?;
-    let create = || Qp::new(QpType::Rc, &rig.init(), rig.recorder.clone())?.wait_closed();
+    let side = Side::new(a)?;
+    let logger = side.logger()?;
+    let create = || Qp::new(QpType::Rc, &side.queues.init(), logger.clone())?.wait_closed();
     let qps = walk(create, || true)?;
+    drop(logger);
     reply.line(fmt!("{handles} {rigs} {qps}"));
-    check!(rig.handler_was_dropped());
+    check!(side.books.handlers.get() == 0);
     Ok(())
 }
 
 /// Leaves a queue pair with posted buffers behind: `open`, `closed` or `forgotten`.
-pub(crate) fn keep(a: &Source, how: &str, kept: &mut Option<Qp<Recorder>>) -> Result {
-    let qp = filled(&Rig::new(a, PollContext::Workqueue)?)?;
+pub(crate) fn keep(a: &Source, how: &str, kept: &Bag<Qp<Logger>>) -> Result {
+    let qp = filled(&Side::new(a)?)?;
     match how {
         "forgotten" => {
             let leaked = KBox::into_raw(KBox::new(qp, GFP_KERNEL)?);
             // SAFETY: It only tells kmemleak of the allocation.
             unsafe { c_half::vt_forgive(leaked.cast()) };
         }
-        "closed" => kept.insert(qp).close(),
-        _ => *kept = Some(qp),
+        "closed" => kept.put(qp.clone()).map(|()| qp.close())?,
+        _ => kept.put(qp)?,
     }
     Ok(())
 }

@@ -2,71 +2,40 @@
 
 //! Long messages that are being sent again when their acknowledgement comes.
 
-use crate::{
-    recorder::*,
-    *, //
-};
-use kernel::sync::atomic::{
-    Atomic,
-    Relaxed, //
-};
-use rdma_cm_rs::{
-    ah_attr::AhAttr,
-    verbs::*, //
-};
+use crate::*;
 
 const LEN: usize = 60 * 256;
-
-/// Fills each buffer that comes back with bytes that the script looks for on the wire.
-struct Scribbler(Atomic<bool>);
-
-impl Handler for Scribbler {
-    type SendBuffer = KVec<u8>;
-    type RecvBuffer = KVec<u8>;
-
-    fn sent(&self, _qp: &Qp<Self>, mut buffer: KVec<u8>, completion: &Completion) {
-        buffer.fill(0xee);
-        // So that the stores stay, although the buffer is freed.
-        core::hint::black_box(&buffer);
-        self.0.store(completion.is_ok(), Relaxed);
-    }
-
-    fn received(&self, _qp: &Qp<Self>, _buffer: KVec<u8>, _completion: &Completion) {}
-}
-
-fn connect<H: Handler>(
-    qp: &Qp<H>,
-    here: &Source,
-    there: &Source,
-    peer: u32,
-    timeout: u8,
-) -> Result {
-    let rtr = QpAttr::new(QpState::Rtr).ah_attr(AhAttr::resolve(here.pin()?, there.gid())?);
-    let rtr = rtr.path_mtu(256).dest_qp_num(peer).rq_psn(0);
-    qp.modify(&rtr.responder_resources(0).min_rnr_timer(12))?;
-    let rts = QpAttr::new(QpState::Rts).sq_psn(0).ack_timeout(timeout);
-    qp.modify(&rts.retry_count(7).rnr_retry_count(7).initiator_depth(0))
-}
 
 /// The link needs longer than the shortest timeout. Each message has new queue pairs, so that it waits
 /// behind no duplicates of the last.
 pub(crate) fn late_acknowledgements(a: &Source, b: &Source, count: u32) -> Result {
-    let near = Rig::new(a, PollContext::Softirq)?;
-    let far = Rig::new(b, PollContext::Workqueue)?;
+    let near = Side::polled(a, PollContext::Softirq)?;
+    let far = Side::new(b)?;
     for _ in 0..count {
-        let scribbler = Arc::new(Scribbler(Atomic::new(false)), GFP_KERNEL)?;
-        let (from, to) = (
-            Qp::new(QpType::Rc, &near.init(), scribbler.clone())?,
-            far.rc_qp()?,
-        );
-        let init = QpAttr::new(QpState::Init).port(1).pkey_index(0);
-        from.modify(&init.remote_access(false, false))?;
-        connect(&to, b, a, from.num(), 0)?;
-        connect(&from, a, b, to.num(), 1)?;
-        to.post_recv(Buffer::new(0, LEN)?)?;
+        let (sent, theirs) = shared(Count::new())?;
+        // It fills each buffer that comes back with bytes that the script looks for on the wire.
+        let scribbler = Actor::arc(move |call| {
+            if let Call::Sent(_, mut buffer, completion) = call {
+                buffer.fill(0xee);
+                // So that the stores stay, although the buffer is freed.
+                core::hint::black_box(&buffer);
+                theirs.add(completion.is_ok());
+            }
+        })?;
+        let (from, to) = (near.queues.qp(QpType::Rc, scribbler)?, far.rc_qp()?);
+        to.modify(&ready_to_receive(b.address_of(a)?, from.num(), 256))?;
+        to.modify(&ready_to_send(0))?;
+        from.modify(&ready_to_receive(a.address_of(b)?, to.num(), 256))?;
+        from.modify(&ready_to_send(1))?;
+        to.post_recv(far.job(0, LEN)?)?;
         from.post_send(KVec::from_elem(0x11, LEN, GFP_KERNEL)?)?;
-        check!(far.next_recv()?.0.bytes().iter().all(|&byte| byte == 0x11));
-        check_soon!(scribbler.0.load(Relaxed));
+        check!(far
+            .next(By::Received)?
+            .0
+            .head
+            .iter()
+            .all(|&byte| byte == 0x11));
+        sent.reaches(1)?;
         // What is left of a resend goes out as the link has room.
         fsleep(Delta::from_millis(150));
         from.wait_closed()?;

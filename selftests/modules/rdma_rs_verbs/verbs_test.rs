@@ -5,95 +5,29 @@
 //! A command is the name of a test and its arguments, which are mostly sources. A source is
 //! `DEVICE,PORT,GID`, with `,v1` added for RoCE v1; the GID `0` stands for slot 0.
 
-use control::{
-    Args,
-    Control,
-    Reply, //
-};
-use core::net::IpAddr;
-use kernel::{
-    prelude::*,
-    sync::{
-        aref::ARef,
-        new_mutex,
-        rcu,
-        Arc,
-        Mutex, //
-    },
-    time::{
-        delay::fsleep,
-        Delta, //
-    }, //
-};
-use rdma_cm_rs::{
-    compat::new_spinlock_irq,
-    device::{
-        Client,
-        Device,
-        DeviceRef,
-        Registration, //
-    },
-    gid_cache::{
-        self,
-        Gid,
-        GidAttr,
-        GidType,
-        PinnedGid, //
-    },
-    verbs::Qp,
-};
-
-/// Ends the test, and logs why, unless the condition holds.
-macro_rules! check {
-    ($condition:expr) => {
-        if !$condition {
-            pr_err!("{}:{}: {}\n", file!(), line!(), stringify!($condition));
-            return Err(rdma_cm_rs::compat::EBADMSG);
-        }
-    };
-}
-
-/// As `check!`, for a call that must fail in a certain way.
-macro_rules! check_err {
-    ($result:expr, $error:expr) => {
-        check!($result.err().map(Error::from) == Some($error))
-    };
-}
-
-/// As `check!`, for a condition that must come to hold.
-macro_rules! check_soon {
-    ($condition:expr) => {
-        check!($crate::soon(|| $condition))
-    };
-}
+#[macro_use]
+#[path = "../harness/mod.rs"]
+mod harness;
 
 mod address;
 mod c_half;
 mod connected;
-#[path = "../common/control.rs"]
-mod control;
 mod datagram;
 mod describe;
 mod objects;
 mod raw;
-mod recorder;
 mod resend;
+mod side;
+
+use harness::*;
+use kernel::error::to_result;
+use side::*;
 
 module! {
-    type: VerbsTest,
+    type: TestModule,
     name: "rdma_rs_verbs",
     description: "Tests of rdma_cm_rs's address attributes and verbs",
     license: "GPL",
-}
-
-fn soon(mut condition: impl FnMut() -> bool) -> bool {
-    (0..20_000).any(|_| {
-        let holds = condition();
-        if !holds {
-            fsleep(Delta::from_millis(1));
-        }
-        holds
-    })
 }
 
 /// Runs `work` with interrupts off, as far as a spinlock turns them off on this kernel.
@@ -127,6 +61,11 @@ impl Source {
         self.entry.pin()
     }
 
+    /// Resolves the way from here to `peer`.
+    fn address_of(&self, peer: &Self) -> Result<AhAttr> {
+        AhAttr::resolve(self.pin()?, peer.gid())
+    }
+
     /// Returns the references that ib_core has counted since this value was made.
     fn refs(&self) -> i64 {
         // SAFETY: The probe keeps the attribute referenced.
@@ -138,34 +77,30 @@ fn parse_gid(word: &str) -> Result<Gid> {
     word.parse::<IpAddr>().map(Gid::from).map_err(|_| EINVAL)
 }
 
-#[pin_data]
-struct Shared {
-    #[pin]
-    devices: Mutex<KVec<DeviceRef>>,
+struct Commands {
+    devices: Arc<Bag<DeviceRef>>,
     /// What stays between commands.
-    #[pin]
-    kept: Mutex<Option<Qp<recorder::Recorder>>>,
+    kept: Bag<Qp<Logger>>,
+    _client: Registration<Actor>,
 }
 
-struct Tests(Arc<Shared>);
-
-impl Client for Tests {
-    type Data = ();
-    const NAME: &'static CStr = c"rdma_rs_verbs";
-
-    fn add(&self, device: &DeviceRef) -> Result<Arc<()>> {
-        let data = Arc::new((), GFP_KERNEL)?;
-        self.0.devices.lock().push(device.clone(), GFP_KERNEL)?;
-        Ok(data)
+impl Commands {
+    fn new() -> Result<Self> {
+        let (devices, theirs) = shared(Bag::new()?)?;
+        let client = Actor::new(move |call| match call {
+            Call::Add(device) => _ = theirs.put(device.clone()),
+            Call::Remove(device) => {
+                theirs.with(|all| all.retain(|it| it.index() != device.index()))
+            }
+            _ => (),
+        })?;
+        Ok(Self {
+            devices,
+            kept: Bag::new()?,
+            _client: Registration::new(client)?,
+        })
     }
 
-    fn remove(&self, device: &Device, _data: Arc<()>) {
-        let mut devices = self.0.devices.lock();
-        devices.retain(|known| known.index() != device.index());
-    }
-}
-
-impl Tests {
     fn source(&self, args: &mut Args<'_>) -> Result<Source> {
         let mut parts = args.word()?.split(',');
         let mut part = || parts.next().ok_or(EINVAL);
@@ -173,9 +108,9 @@ impl Tests {
         let port = port.parse().map_err(|_| EINVAL)?;
         let v1 = part().is_ok();
 
-        let devices = self.0.devices.lock();
         let named = |device: &&DeviceRef| device.name().as_cstr().to_bytes() == name.as_bytes();
-        let device = devices.iter().find(named).ok_or(ENODEV)?;
+        let device = self.devices.with(|all| all.iter().find(named).cloned());
+        let device = &device.ok_or(ENODEV)?;
         let guard = rcu::read_lock();
         let entry = if gid == "0" {
             gid_cache::get(device, port, 0, &guard)
@@ -193,14 +128,14 @@ impl Tests {
     }
 }
 
-impl control::Handler for Tests {
+impl control::Handler for Commands {
     fn command(&self, args: &mut Args<'_>, reply: &mut Reply) -> Result {
         let name = args.word()?;
         if name == "close" {
-            return self.0.kept.lock().as_ref().map(Qp::close).ok_or(ENOENT);
+            return self.kept.newest().map(|qp| qp.close());
         }
         if name == "release" {
-            return objects::release(&self.0.kept.lock().take().ok_or(ENOENT)?);
+            return objects::release(&self.kept.take().ok_or(ENOENT)?);
         }
         let a = &self.source(args)?;
         match name {
@@ -230,7 +165,7 @@ impl control::Handler for Tests {
             "depths" => connected::depths(a),
             "race" => objects::race(a, args.parse()?),
             "no-memory" => objects::no_memory(a, &self.source(args)?, reply),
-            "keep" => objects::keep(a, args.word()?, &mut self.0.kept.lock()),
+            "keep" => objects::keep(a, args.word()?, &self.kept),
             "datagram" => datagram::round_trip(a, &self.source(args)?, reply),
             "datagram-errors" => datagram::errors(a),
             "datagram-longest" => datagram::longest(a, &self.source(args)?, args.parse()?),
@@ -244,26 +179,5 @@ impl control::Handler for Tests {
             "path" => connected::path(a, parse_gid(args.word()?)?, reply),
             _ => Err(EINVAL),
         }
-    }
-}
-
-struct VerbsTest {
-    _control: Control<Tests>,
-    _client: Registration<Tests>,
-}
-
-impl kernel::Module for VerbsTest {
-    fn init(_module: &'static ThisModule) -> Result<Self> {
-        let shared = Arc::pin_init(
-            pin_init!(Shared {
-                devices <- new_mutex!(KVec::new()),
-                kept <- new_mutex!(None),
-            }),
-            GFP_KERNEL,
-        )?;
-        Ok(Self {
-            _client: Registration::new(Tests(shared.clone()))?,
-            _control: Control::new(c"rdma_rs_verbs", Tests(shared))?,
-        })
     }
 }

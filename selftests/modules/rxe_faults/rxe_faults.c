@@ -18,7 +18,7 @@
 #include <rdma/ib_cache.h>
 #include <rdma/ib_verbs.h>
 
-#include "../common/control.h"
+#include "../harness/control.h"
 
 #define PACKETS		60
 #define MESSAGE_SIZE	(PACKETS * 256)
