@@ -102,41 +102,21 @@
 //! rdma_cm looks there for its IP header, so a first byte that is not zero is `EINVAL`, and so is
 //! a second of `0x4_` or `0x6_`.
 
-mod addr;
+// The public states are the files on top. Under them come `id`, `diag` and `proto`, in this order,
+// and each uses only those below it.
 mod answer;
-mod cause;
-mod census;
 mod connect;
 mod connection;
-mod data;
-mod dispatch;
+mod diag;
 mod endpoint;
 mod event;
-mod guard;
-mod history;
 mod id;
-mod id_ref;
 mod infiniband;
-mod inner;
-mod lingering;
 mod listen;
-mod mailbox;
 mod multicast;
-mod params;
-mod qp;
-mod reason;
-mod reject;
-mod removal;
-mod state;
-mod summary;
-mod teardown;
-mod upcall;
-mod vacating;
-mod wait;
-mod wire;
+mod proto;
 
 pub use self::{
-    addr::IbAddr,
     answer::{
         AnswerError,
         ConnectResponse, //
@@ -154,10 +134,6 @@ pub use self::{
         Event, //
     },
     id::Id,
-    id_ref::{
-        GidPair,
-        IdRef, //
-    },
     infiniband::IbPath,
     listen::{
         ConnectRequest,
@@ -165,30 +141,33 @@ pub use self::{
         Listener, //
     },
     multicast::MulticastMode,
-    params::{
+    proto::{
+        CloseReason,
         ConnParams,
         DatagramPeer,
+        GidPair,
+        IbAddr,
+        IdRef,
         PeerParams,
-        Reply, //
-    },
-    reason::CloseReason,
-    reject::{
         RejectReason,
         Rejection,
-        RejectionKind, //
+        RejectionKind,
+        Reply, //
     },
 };
 
 pub(crate) use self::{
-    census::for_each_id,
-    history::{
+    diag::{
         ends,
         log_reject,
-        History, //
+        History,
+        Summary, //
     },
-    id_ref::End,
-    removal::Removals,
-    summary::Summary,
+    id::{
+        for_each_id,
+        Removals, //
+    },
+    proto::End, //
 };
 
 /// # Safety
@@ -196,7 +175,5 @@ pub(crate) use self::{
 /// Call once, before the first id is made.
 pub(crate) unsafe fn init() {
     // SAFETY: This runs once, before the first id is made.
-    unsafe { inner::init() };
-    // SAFETY: Likewise.
-    unsafe { vacating::init() };
+    unsafe { id::init() };
 }

@@ -11,16 +11,16 @@ use kernel::{
 };
 
 use super::{
-    data::PrivateData,
     id::{
         deref_to_id,
         Id, //
     },
-    params::{
+    proto::{
         PeerParams,
+        PrivateData,
+        RejectReason,
         Reply, //
     },
-    reject::RejectReason, //
 };
 use crate::sys::bindings;
 
@@ -45,7 +45,7 @@ impl ConnectResponse {
     /// [`Event::Established`](super::Event::Established) follows. An error closes the id.
     pub fn accept(mut self) -> Result {
         let inner = &self.id.0;
-        let id = inner.lock()?.fence();
+        let id = inner.lock()?.lock_handler();
         // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex held.
         // No parameters means a response.
         to_result(unsafe { bindings::rdma_accept(id.as_ptr(), core::ptr::null_mut()) })
@@ -57,7 +57,7 @@ impl ConnectResponse {
                 params,
                 datagram: None,
             };
-            inner.update(|mailbox| mailbox.post_established(reply));
+            inner.post_established(reply);
         }
         Ok(())
     }

@@ -17,16 +17,18 @@ use super::{
         ConnectionHandler,
         ForConnection, //
     },
-    id::deref_to_id,
-    inner::Owner,
-    mailbox::Role,
-    params::{
-        ConnParams,
-        Reply, //
+    id::{
+        deref_to_id,
+        OpenId,
+        Role, //
     },
-    reason::CloseReason,
-    reject::Rejection,
-    wire::Message, //
+    proto::{
+        CloseReason,
+        ConnParams,
+        Rejection,
+        Reply,
+        SetupMessage, //
+    },
 };
 use crate::{
     compat::ECONNREFUSED,
@@ -44,7 +46,7 @@ use crate::{
 /// An id that is ready to connect: `RDMA_CM_EVENT_ROUTE_RESOLVED`.
 ///
 /// RC needs a QP first, from [`Self::create_qp`] or [`Self::use_qp`].
-pub struct RouteResolved(pub(super) Owner);
+pub struct RouteResolved(pub(super) OpenId);
 deref_to_id!(RouteResolved, 0);
 
 impl RouteResolved {
@@ -81,16 +83,15 @@ impl RouteResolved {
     ) -> Result<Connection, CloseReason> {
         let inner = &self.0;
         let send = || {
-            let mut raw = inner.conn_param(params, Message::Connect)?;
+            let mut raw = inner.conn_param(params, SetupMessage::Connect)?;
             inner.install(ForConnection(handler), Role::Connection)?;
-            let id = inner.lock()?.fence();
-            inner.update(|mailbox| mailbox.begin_handshake(id.wire()));
+            let id = inner.lock()?.lock_handler();
+            inner.begin_handshake(id.wire());
             // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex
             // held. `raw` points into `params`, and names a QP that the id has on loan.
             let mut connect = || unsafe { bindings::rdma_connect_locked(id.as_ptr(), &mut raw) };
             // A failing siw connect releases a reference twice if the QP changes state meanwhile.
-            let loan = inner.mailbox.lock().loan().cloned();
-            to_result(match loan {
+            to_result(match inner.loan() {
                 Some(loan) => loan.without_changes(connect),
                 None => connect(),
             })
@@ -121,7 +122,7 @@ impl RouteResolved {
         timeout: Delta,
     ) -> Result<(Connection, Reply), CloseReason> {
         let timeout = millis(timeout)?;
-        let owner = self.0.clone();
-        Connection::establish(owner, timeout, || self.connect(params, handler).map(drop))
+        let id = self.0.clone();
+        Connection::establish(id, timeout, || self.connect(params, handler).map(drop))
     }
 }

@@ -10,13 +10,14 @@ use kernel::{
 };
 
 use super::{
-    id::deref_to_id,
-    inner::{
-        Mailbox,
-        Owner, //
+    id::{
+        deref_to_id,
+        OpenId, //
     },
-    params::Reply,
-    reason::CloseReason, //
+    proto::{
+        CloseReason,
+        Reply, //
+    },
 };
 
 /// An id that has connected, accepted or joined a group.
@@ -25,7 +26,7 @@ use super::{
 /// last clone goes, or earlier for any [`CloseReason`].
 #[derive(Clone)]
 #[must_use = "dropping the last handle closes the connection"]
-pub struct Connection(pub(super) Owner);
+pub struct Connection(pub(super) OpenId);
 deref_to_id!(Connection, 0);
 
 impl Connection {
@@ -48,14 +49,11 @@ impl Connection {
 
     /// Calls `start`, and waits for the reply that it leads to.
     pub(super) fn establish(
-        owner: Owner,
+        id: OpenId,
         timeout: Msecs,
         start: impl FnOnce() -> Result<(), CloseReason>,
     ) -> Result<(Self, Reply), CloseReason> {
-        owner.mailbox.lock().set_awaited(true);
-        let reply =
-            start().and_then(|()| owner.wait_for_step(Some(timeout), Mailbox::take_established));
-        owner.mailbox.lock().set_awaited(false);
-        Ok((Self(owner), reply?))
+        let reply = id.wait_for_reply(timeout, start)?;
+        Ok((Self(id), reply))
     }
 }

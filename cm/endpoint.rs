@@ -22,26 +22,20 @@ use kernel::{
 };
 
 use super::{
-    cause::Activity,
     connect::RouteResolved,
+    diag::Activity,
     id::{
+        self,
         deref_to_id,
-        Id, //
-    },
-    inner::{
+        upcall,
+        vacating,
         Handler,
+        Id,
         IdInner,
-        Letter,
-        Mailbox,
-        Owner, //
-    },
-    mailbox::Role,
-    state::{
-        Input,
+        OpenId,
+        Role,
         Stage, //
     },
-    upcall::upcall,
-    vacating,
 };
 use crate::{
     compat::{
@@ -73,7 +67,7 @@ pub enum NodeType {
 ///
 /// Dropping this or a later state closes the id, and so does a failed step. The drop works in any
 /// context, except that of a [`Listener`](super::Listener), which sleeps.
-pub struct Endpoint(Owner);
+pub struct Endpoint(OpenId);
 deref_to_id!(Endpoint, 0);
 
 impl Endpoint {
@@ -170,9 +164,9 @@ impl Endpoint {
     }
 
     pub(super) fn bind_to(self, mut addr: SockAddr) -> Result<Bound> {
-        self.0.mailbox.lock().summary_mut().aim(Some(&addr), None);
+        self.0.aim(Some(&addr), None);
         let mut bind = || {
-            let id = self.0.lock()?.fence();
+            let id = self.0.lock()?.lock_handler();
             // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the
             // address. A failure leaves the id unbound.
             to_result(unsafe { bindings::rdma_bind_addr(id.as_ptr(), addr.as_mut_ptr()) })?;
@@ -214,7 +208,7 @@ impl Endpoint {
         timeout: Msecs,
     ) -> Result<AddrResolved> {
         start_resolving(&self.0, src, dst, timeout)?;
-        reach(&self.0, Stage::AddrResolved)?;
+        self.0.wait_for_stage(Stage::AddrResolved)?;
         Ok(AddrResolved(self.0))
     }
 
@@ -235,7 +229,7 @@ impl Endpoint {
     {
         let timeout = millis(timeout)?;
         let inner = Arc::clone(&self.0);
-        inner.mailbox.lock().set_route_timeout(timeout);
+        inner.set_route_timeout(timeout);
         start_resolving(&inner, src.map(SockAddr::new), SockAddr::new(dst), timeout)?;
         inner.install(ForRoute(Some((then, self.0))), Role::Resolve)
     }
@@ -244,13 +238,13 @@ impl Endpoint {
 /// Hands the route, or why there is none, to the callback of [`Endpoint::resolve_then`].
 ///
 /// It keeps the id open until then.
-struct ForRoute<F>(Option<(F, Owner)>);
+struct ForRoute<F>(Option<(F, OpenId)>);
 
 impl<F: FnOnce(Result<RouteResolved>) + Send> Handler for ForRoute<F> {
-    fn deliver(&mut self, _id: &Arc<IdInner>, letter: Letter) {
-        match (self.0.take(), letter) {
-            (Some((then, owner)), Letter::Routed) => then(Ok(RouteResolved(owner))),
-            (Some((then, _)), Letter::Closing(reason)) => then(Err(reason.into())),
+    fn deliver(&mut self, _id: &Arc<IdInner>, event: id::Event) {
+        match (self.0.take(), event) {
+            (Some((then, id)), id::Event::Routed) => then(Ok(RouteResolved(id))),
+            (Some((then, _)), id::Event::Closing(reason)) => then(Err(reason.into())),
             (waiting, _) => self.0 = waiting,
         }
     }
@@ -262,21 +256,17 @@ fn start_resolving(
     mut dst: SockAddr,
     timeout: Msecs,
 ) -> Result {
-    inner
-        .mailbox
-        .lock()
-        .summary_mut()
-        .aim(src.as_ref(), Some(&dst));
+    inner.aim(src.as_ref(), Some(&dst));
     if src.as_ref().is_some_and(|src| src.family != dst.family) {
         return inner.noting(Activity::ResolvingAddress, Err(EINVAL));
     }
     let src = src
         .as_mut()
         .map_or(core::ptr::null_mut(), SockAddr::as_mut_ptr);
-    // The fence keeps a device removal from falling between the bind and the query, where rdma_cm
-    // would warn, or miss the query when it cancels.
-    let id = inner.lock()?.fence();
-    inner.step(Input::Reached(Stage::Resolving));
+    // The handler mutex keeps a device removal from falling between the bind and the query, where
+    // rdma_cm would warn, or miss the query when it cancels.
+    let id = inner.lock()?.lock_handler();
+    inner.note_stage(Stage::Resolving);
     // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the addresses.
     // This is the id's first query, so the call does not wait for an earlier one's handler.
     let status = unsafe {
@@ -285,18 +275,12 @@ fn start_resolving(
     inner.noting(Activity::ResolvingAddress, to_result(status))
 }
 
-/// Waits without a timeout of its own: rdma_cm ends every query with an event.
-fn reach(owner: &Owner, stage: Stage) -> Result {
-    let reached = |mailbox: &mut Mailbox| (mailbox.stage() >= stage).then_some(());
-    Ok(owner.wait_for_step(None, reached)?)
-}
-
 /// An id with a local address, ready to listen or to join a multicast group.
-pub struct Bound(pub(super) Owner);
+pub struct Bound(pub(super) OpenId);
 deref_to_id!(Bound, 0);
 
 /// An id that has a device, a destination and both GIDs: `RDMA_CM_EVENT_ADDR_RESOLVED`.
-pub struct AddrResolved(pub(super) Owner);
+pub struct AddrResolved(pub(super) OpenId);
 deref_to_id!(AddrResolved, 0);
 
 impl AddrResolved {
@@ -307,13 +291,13 @@ impl AddrResolved {
     /// address for it, which is `EAGAIN`. A signal gives `EINTR`.
     pub fn resolve_route(self, timeout: Delta) -> Result<RouteResolved> {
         let timeout = millis(timeout)?;
-        let id = self.0.lock()?.fence();
+        let id = self.0.lock()?.lock_handler();
         // SAFETY: The id is valid by the invariants of `CallGuard`.
         let status = unsafe { bindings::rdma_resolve_route(id.as_ptr(), timeout as c_ulong) };
         self.0.noting(Activity::ResolvingRoute, to_result(status))?;
-        self.0.mailbox.lock().begin_query();
+        self.0.begin_query();
         drop(id);
-        reach(&self.0, Stage::Routed)?;
+        self.0.wait_for_stage(Stage::Routed)?;
         Ok(RouteResolved(self.0))
     }
 }

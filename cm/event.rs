@@ -8,14 +8,16 @@ use kernel::sync::Arc;
 
 use super::{
     answer::ConnectResponse,
-    id::Id,
-    inner::{
+    id::{
+        self,
         Handler,
-        IdInner,
-        Letter, //
+        Id,
+        IdInner, //
     },
-    params::Reply,
-    reason::CloseReason, //
+    proto::{
+        CloseReason,
+        Reply, //
+    },
 };
 
 /// Something that happened to an id: `struct rdma_cm_event`.
@@ -53,27 +55,27 @@ impl ConnectionHandler for () {
     fn event(&mut self, _id: &Id, _event: Event<'_>) {}
 }
 
-/// Calls `handle` with the event that `letter` stands for, if it is one.
-pub(super) fn as_event(id: &Id, letter: Letter, handle: impl FnOnce(Event<'_>)) {
-    match letter {
-        Letter::Response(reply) => handle(Event::Response(
+/// Calls `handle` with the public form of `event`, if it has one.
+pub(super) fn as_event(id: &Id, event: id::Event, handle: impl FnOnce(Event<'_>)) {
+    match event {
+        id::Event::Response(reply) => handle(Event::Response(
             ConnectResponse::new(id.clone(), &reply),
             &reply,
         )),
-        Letter::Established(reply) => handle(Event::Established(&reply)),
-        Letter::AddrChange => handle(Event::AddrChange),
-        Letter::Unreachable => handle(Event::Unreachable),
-        Letter::Closing(reason) => handle(Event::Closing(&reason)),
-        Letter::Routed | Letter::Request(_) => {}
+        id::Event::Established(reply) => handle(Event::Established(&reply)),
+        id::Event::AddrChange => handle(Event::AddrChange),
+        id::Event::Unreachable => handle(Event::Unreachable),
+        id::Event::Closing(reason) => handle(Event::Closing(&reason)),
+        id::Event::Routed | id::Event::Request(_) => {}
     }
 }
 
-/// Hands letters to a [`ConnectionHandler`].
+/// Hands the events of the mailbox to a [`ConnectionHandler`].
 pub(super) struct ForConnection<H>(pub(super) H);
 
 impl<H: ConnectionHandler> Handler for ForConnection<H> {
-    fn deliver(&mut self, id: &Arc<IdInner>, letter: Letter) {
+    fn deliver(&mut self, id: &Arc<IdInner>, event: id::Event) {
         let id = Id::from_inner(id);
-        as_event(id, letter, |event| self.0.event(id, event));
+        as_event(id, event, |event| self.0.event(id, event));
     }
 }

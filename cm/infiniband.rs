@@ -14,18 +14,17 @@ use kernel::{
 };
 
 use super::{
-    addr::IbAddr,
-    cause::Activity,
     connect::RouteResolved,
+    diag::Activity,
     endpoint::{
         AddrResolved,
         Bound,
         Endpoint, //
     },
-    id_ref::IdRef,
-    state::{
-        Input,
-        Stage, //
+    id::Stage,
+    proto::{
+        IbAddr,
+        IdRef, //
     },
 };
 use crate::{
@@ -60,7 +59,7 @@ impl Endpoint {
     /// Checks an address of this id.
     fn lower(&self, addr: IbAddr) -> Result<SockAddr> {
         // rdma_cm looks for the listener of an `AF_IB` request in no other namespace.
-        if self.0.lock()?.fence().net() != Namespace::initial().as_ptr() {
+        if self.0.lock()?.lock_handler().net() != Namespace::initial().as_ptr() {
             return Err(EOPNOTSUPP);
         }
         // rdma_cm would take it for a wildcard.
@@ -100,7 +99,7 @@ impl Endpoint {
         let src = src.map(|src| self.lower(src)).transpose()?;
         let dst = self.lower(dst)?;
         let resolved = self.resolve_to(src, dst, NO_WAIT)?;
-        let id = resolved.0.lock()?.fence();
+        let id = resolved.0.lock()?.lock_handler();
         let device = id.device().ok_or(ENODEV)?;
         // SAFETY: The device is valid by the invariants of `Device`, and the id holds its namespace.
         let visible = unsafe { bindings::rdma_dev_access_netns(device.as_ptr(), id.net()) };
@@ -215,14 +214,14 @@ impl AddrResolved {
     /// with `ENETDOWN` if the port has no LID yet, and with `EOPNOTSUPP` on RoCE, iWARP and
     /// Omni-Path.
     pub fn set_ib_path(self, path: &IbPath) -> Result<RouteResolved> {
-        let id = self.0.lock()?.fence();
+        let id = self.0.lock()?.lock_handler();
         let mut record = self.0.noting(Activity::ResolvingRoute, path.lower(&id))?;
         // SAFETY: The id is valid by the invariants of `CallGuard`, and the call copies the record.
         // That has the id's own source GID, so ib_cm sends from the id's device.
         let status = unsafe { bindings::rdma_set_ib_path(id.as_ptr(), &mut record) };
         self.0.noting(Activity::ResolvingRoute, to_result(status))?;
         // There is no event for this.
-        self.0.step(Input::Reached(Stage::Routed));
+        self.0.note_stage(Stage::Routed);
         drop(id);
         Ok(RouteResolved(self.0))
     }

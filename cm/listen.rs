@@ -7,10 +7,7 @@
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::{
-        atomic::Relaxed,
-        Arc, //
-    },
+    sync::Arc,
     task::might_sleep, //
 };
 
@@ -25,28 +22,23 @@ use super::{
         ForConnection, //
     },
     id::{
+        self,
         deref_to_id,
-        Id, //
-    },
-    inner::{
-        Handler,
-        IdInner,
-        Letter,
-        Owner, //
-    },
-    lingering,
-    mailbox::{
+        vacating,
         Backlog,
+        Handler,
+        Id,
+        IdInner,
+        OpenId,
         Pending,
         Role, //
     },
-    params::{
+    proto::{
         ConnParams,
-        PeerParams, //
+        PeerParams,
+        RejectReason,
+        SetupMessage, //
     },
-    reject::RejectReason,
-    vacating,
-    wire::Message, //
 };
 use crate::{
     sys::{
@@ -73,21 +65,24 @@ pub trait ListenHandler: Send + 'static {
     fn event(&mut self, _id: &Id, _event: Event<'_>) {}
 }
 
-/// Hands letters to a [`ListenHandler`].
+/// Hands the events of the mailbox to a [`ListenHandler`].
 struct ForListener<H>(H);
 
 impl<H: ListenHandler> Handler for ForListener<H> {
-    fn deliver(&mut self, id: &Arc<IdInner>, letter: Letter) {
+    fn deliver(&mut self, id: &Arc<IdInner>, event: id::Event) {
         let id = Id::from_inner(id);
-        match letter {
-            Letter::Request(Pending {
-                id: owner,
+        match event {
+            id::Event::Request(Pending {
+                id: request,
                 params,
                 data,
             }) => {
-                if !owner.is_closing() {
-                    self.0
-                        .request(ConnectRequest { owner, params }, data.as_slice());
+                if !request.is_closing() {
+                    let request = ConnectRequest {
+                        id: request,
+                        params,
+                    };
+                    self.0.request(request, data.as_slice());
                 }
             }
             other => as_event(id, other, |event| self.0.event(id, event)),
@@ -112,14 +107,14 @@ impl Bound {
 
         // iw_cm drops what exceeds its own backlog without a word, so that one is never small.
         let backlog = backlog.max(Listener::MIN_TRANSPORT_BACKLOG) as c_int;
-        let id = inner.lock()?.fence();
+        let id = inner.lock()?.lock_handler();
         // rdma_cm would reject every request.
         if id.is_datagram() && id.local_ib_addr().is_some_and(|it| it.gid.is_zero()) {
             return Err(EINVAL);
         }
-        inner.lingers.store(lingering::opened(id.device()), Relaxed);
+        inner.note_listening(&id);
         drop(id);
-        // No fence: a failed wildcard listen destroys other ids.
+        // The handler mutex is not held: a failed wildcard listen destroys other ids.
         let id = inner.lock()?;
         // SAFETY: The id is valid by the invariants of `CallGuard`, and is bound.
         let result = to_result(unsafe { bindings::rdma_listen(id.as_ptr(), backlog) });
@@ -138,7 +133,7 @@ impl Bound {
 /// A listener on a wildcard address follows devices as they come and go. Any other closes with its
 /// device.
 #[must_use = "dropping a listener closes it"]
-pub struct Listener(Owner);
+pub struct Listener(OpenId);
 deref_to_id!(Listener, 0);
 
 impl Listener {
@@ -167,10 +162,10 @@ impl Drop for Listener {
 /// It can be answered later and from any task. Dropping it, in any context, rejects it. If the
 /// peer or the device goes away first, answering fails with [`AnswerError::Failed`].
 pub struct ConnectRequest {
-    owner: Owner,
+    id: OpenId,
     params: PeerParams,
 }
-deref_to_id!(ConnectRequest, owner);
+deref_to_id!(ConnectRequest, id);
 
 impl ConnectRequest {
     /// Returns what the peer asked for. Any context.
@@ -186,7 +181,7 @@ impl ConnectRequest {
         init: &QpInit<'_>,
         handler: Arc<H>,
     ) -> Result<Qp<H>> {
-        self.owner.create_qp(init, handler)
+        self.id.create_qp(init, handler)
     }
 
     /// Accepts with a QP of the caller's own: `rdma_conn_param.qp_num`. Sleeps.
@@ -195,7 +190,7 @@ impl ConnectRequest {
     /// accept: to `Rts` on InfiniBand and RoCE, and to `Init` on iWARP. An RC QP serves one id
     /// (`EBUSY`) and a UD QP any number. A QP of another type or device is `EINVAL`.
     pub fn use_qp<H: verbs::Handler>(&mut self, qp: &Qp<H>) -> Result {
-        self.owner.use_qp(qp)
+        self.id.use_qp(qp)
     }
 
     /// Accepts the request: `rdma_accept`. Sleeps.
@@ -209,13 +204,13 @@ impl ConnectRequest {
         params: &ConnParams<'_>,
         handler: H,
     ) -> Result<Connection, AnswerError<Self>> {
-        let inner = &self.owner;
+        let inner = &self.id;
         let send = || {
-            let mut raw = inner.conn_param(params, Message::Accept)?;
-            inner.heed(&self.params);
+            let mut raw = inner.conn_param(params, SetupMessage::Accept)?;
+            inner.note_peer_depth(&self.params);
             inner.install(ForConnection(handler), Role::Connection)?;
-            let id = inner.lock()?.fence();
-            inner.update(|mailbox| mailbox.begin_handshake(id.wire()));
+            let id = inner.lock()?.lock_handler();
+            inner.begin_handshake(id.wire());
             // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex
             // held. `raw` points into `params`, and names a QP that the id has on loan.
             let mut accept = || unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) };
@@ -233,8 +228,8 @@ impl ConnectRequest {
         };
         match send() {
             Ok(()) => {
-                inner.mailbox.lock().leave_backlog();
-                Ok(Connection(self.owner))
+                inner.leave_backlog();
+                Ok(Connection(self.id))
             }
             Err(error) => Err(AnswerError::new(error, self)),
         }

@@ -19,9 +19,11 @@ use super::{
         ConnectionHandler,
         ForConnection, //
     },
-    mailbox::Role,
-    params::Reply,
-    reason::CloseReason,
+    id::Role,
+    proto::{
+        CloseReason,
+        Reply, //
+    },
 };
 use crate::sys::{
     bindings,

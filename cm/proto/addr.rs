@@ -42,7 +42,7 @@ impl IbAddr {
 }
 
 impl SockAddr {
-    pub(super) fn new_ib(addr: IbAddr, datagram: bool) -> Self {
+    pub(in crate::cm) fn new_ib(addr: IbAddr, datagram: bool) -> Self {
         let port_space = match datagram {
             true => bindings::rdma_ucm_port_space_RDMA_PS_UDP,
             false => bindings::rdma_ucm_port_space_RDMA_PS_TCP,
@@ -76,7 +76,7 @@ impl SockAddr {
         Self::view(storage).ib()
     }
 
-    pub(super) fn ib(&self) -> Option<IbAddr> {
+    pub(in crate::cm) fn ib(&self) -> Option<IbAddr> {
         let [_, service] = self.service;
         (self.family == AF_IB).then(|| IbAddr {
             gid: Gid::from_bytes(self.addr6),

@@ -39,7 +39,7 @@ pub(super) unsafe fn init() {
 }
 
 /// Notes that the current callback has dropped `listener`. Sleeps.
-pub(super) fn add(listener: &Arc<IdInner>) {
+pub(in crate::cm) fn add(listener: &Arc<IdInner>) {
     let mut vacating = VACATING.lock();
     if listener.mailbox.lock().phase() != Phase::Closed {
         let (listener, dropper) = (listener.clone(), callback::context());
@@ -59,7 +59,7 @@ pub(super) fn remove(id: &Arc<IdInner>) {
 }
 
 /// Returns, once, a listener that the current callback has dropped. Sleeps.
-pub(super) fn take() -> Option<Arc<IdInner>> {
+pub(in crate::cm) fn take() -> Option<Arc<IdInner>> {
     let mut vacating = VACATING.lock();
     let dropper = callback::context();
     let at = vacating.iter().position(|it| it.dropper == dropper)?;

@@ -7,14 +7,12 @@ use kernel::{
     prelude::*, //
 };
 
-use super::{
-    reason::CloseReason,
-    reject::{
+use crate::{
+    cm::proto::{
+        CloseReason,
         Gist,
         RejectReason, //
     },
-};
-use crate::{
     compat::{
         EADDRINUSE,
         EADDRNOTAVAIL,
@@ -23,7 +21,7 @@ use crate::{
         ENETUNREACH,
         ESHUTDOWN, //
     },
-    verbs::Status,
+    verbs::Status, //
 };
 
 /// What an id was doing.
@@ -64,7 +62,7 @@ impl Activity {
 
 /// What ended it.
 #[derive(Clone, Copy)]
-pub(super) enum End {
+pub(in crate::cm) enum Ending {
     Local,
     Disconnected,
     Unreachable,
@@ -75,7 +73,7 @@ pub(super) enum End {
     RejectedHere(RejectReason, usize),
 }
 
-impl From<&CloseReason> for End {
+impl From<&CloseReason> for Ending {
     fn from(reason: &CloseReason) -> Self {
         match reason {
             CloseReason::Local => Self::Local,
@@ -108,22 +106,21 @@ impl Outcome {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Cause {
-    pub(super) activity: Activity,
-    pub(super) end: End,
+    pub(in crate::cm) activity: Activity,
+    pub(in crate::cm) ending: Ending,
     /// The first request of its QP that failed other than by a flush.
-    pub(super) request: Option<Status>,
+    pub(in crate::cm) request: Option<Status>,
 }
 
 impl Cause {
     pub(crate) fn outcome(&self) -> Outcome {
         use Activity::*;
 
-        match (self.end, self.activity) {
-            (End::RejectedByPeer(..) | End::RejectedHere(..), _) | (End::Local, Requested) => {
-                Outcome::Rejected
-            }
+        match (self.ending, self.activity) {
+            (Ending::RejectedByPeer(..) | Ending::RejectedHere(..), _)
+            | (Ending::Local, Requested) => Outcome::Rejected,
             (
-                End::Local | End::Disconnected,
+                Ending::Local | Ending::Disconnected,
                 Idle | Listening | AddressResolved | Routed | Established,
             ) if self.request.is_none() => Outcome::Closed,
             _ => Outcome::Failed,
@@ -160,15 +157,15 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: ", self.activity.words())?;
-        match self.end {
-            End::Local if self.activity == Activity::Requested => f.write_str("dropped here"),
-            End::Local => f.write_str("closed here"),
-            End::Disconnected => f.write_str("disconnected"),
-            End::Unreachable => f.write_str("the peer does not answer"),
-            End::DeviceRemoved => f.write_str("the device was removed"),
-            End::Failed(error) => write!(f, "{} ({error:?})", self.meaning(error)),
-            End::RejectedByPeer(gist, len) => f.write_fmt(fmt!("{gist}, with {len} bytes")),
-            End::RejectedHere(reason, len) => f.write_fmt(fmt!(
+        match self.ending {
+            Ending::Local if self.activity == Activity::Requested => f.write_str("dropped here"),
+            Ending::Local => f.write_str("closed here"),
+            Ending::Disconnected => f.write_str("disconnected"),
+            Ending::Unreachable => f.write_str("the peer does not answer"),
+            Ending::DeviceRemoved => f.write_str("the device was removed"),
+            Ending::Failed(error) => write!(f, "{} ({error:?})", self.meaning(error)),
+            Ending::RejectedByPeer(gist, len) => f.write_fmt(fmt!("{gist}, with {len} bytes")),
+            Ending::RejectedHere(reason, len) => f.write_fmt(fmt!(
                 "rejected here: {} ({}), with {len} bytes",
                 reason.name(),
                 reason.0

@@ -16,7 +16,7 @@ struct Buffer {
 
 /// A copy of an event's private data. Cloning does not allocate.
 #[derive(Clone, Default)]
-pub(super) struct PrivateData(Option<Arc<Buffer>>);
+pub(in crate::cm) struct PrivateData(Option<Arc<Buffer>>);
 
 impl PrivateData {
     /// Copies the private data of `event`.
@@ -25,7 +25,7 @@ impl PrivateData {
     ///
     /// `event` is being delivered by rdma_cm and is not a multicast event, in which the pointer is
     /// a context.
-    pub(super) unsafe fn of(event: &bindings::rdma_cm_event) -> Result<Self> {
+    pub(in crate::cm) unsafe fn of(event: &bindings::rdma_cm_event) -> Result<Self> {
         let (data, len) = location(event);
         if len == 0 {
             return Ok(Self(None));
@@ -41,7 +41,7 @@ impl PrivateData {
         Ok(Self(Some(Arc::new(buffer, GFP_KERNEL)?)))
     }
 
-    pub(super) fn as_slice(&self) -> &[u8] {
+    pub(in crate::cm) fn as_slice(&self) -> &[u8] {
         self.0
             .as_ref()
             .and_then(|buffer| buffer.bytes.get(..buffer.len))

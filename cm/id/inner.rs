@@ -39,32 +39,37 @@ use kernel::{
 };
 
 use super::{
-    cause::{
-        Activity,
-        End, //
-    },
-    history,
-    id_ref::IdRef,
     mailbox::{
         self,
-        Room, //
+        BacklogSlot, //
     },
-    reason::CloseReason,
     state::{
         Actions,
         Input,
         Phase,
         Worker, //
     },
-    summary::Summary,
 };
 use crate::{
+    cm::{
+        diag::{
+            log_end,
+            Activity,
+            Ending,
+            Summary, //
+        },
+        proto::{
+            CloseReason,
+            IdRef, //
+        },
+    },
     compat::{
         new_spinlock_irq,
         SpinLockIrq, //
     },
     sys::{
-        bindings, callback,
+        bindings,
+        callback,
         handle::{
             Close,
             Counted,
@@ -80,18 +85,18 @@ use crate::{
             Purpose,
             Seat, //
         },
-        Name,
+        Name, //
     },
 };
 
 /// A handle that keeps an id open.
-pub(super) type Owner = Handle<IdInner>;
-pub(super) type Letter = mailbox::Letter<Owner>;
-pub(super) type Mailbox = mailbox::Mailbox<Owner, KBox<dyn Handler>>;
+pub(in crate::cm) type OpenId = Handle<IdInner>;
+pub(in crate::cm) type Event = mailbox::Event<OpenId>;
+pub(super) type Mailbox = mailbox::Mailbox<OpenId, KBox<dyn Handler>>;
 
 /// The consumer's code for an id.
-pub(super) trait Handler: Send {
-    fn deliver(&mut self, id: &Arc<IdInner>, letter: Letter);
+pub(in crate::cm) trait Handler: Send {
+    fn deliver(&mut self, id: &Arc<IdInner>, event: Event);
 }
 
 /// The numbers of the two work items.
@@ -107,7 +112,7 @@ pub(super) const TEARDOWN: u64 = 1;
 /// - From the end of [`IdInner::adopt`] until the id is destroyed, a hook keeps this object alive.
 /// - It is in [`IDS`] from before it has a hook until [`IdInner::unlist`], and in no other list.
 #[pin_data]
-pub(super) struct IdInner {
+pub(in crate::cm) struct IdInner {
     pub(super) raw: Atomic<*mut bindings::rdma_cm_id>,
     /// The module whose name the id shows. Requests inherit both from their listener.
     pub(super) creator: Consumer,
@@ -172,28 +177,28 @@ impl Counted for IdInner {
 }
 
 impl IdInner {
-    /// Takes over `id`, unless this fails. A request comes with its `room`. Sleeps.
+    /// Takes over `id`, unless this fails. A request comes with its `slot`. Sleeps.
     ///
     /// # Safety
     ///
     /// `id` is valid, has our upcall as its handler, and gets no event during the call. Its name
     /// lasts while `creator` is loaded. After a failure it gets no event, and the caller destroys it.
     #[inline(never)]
-    pub(super) unsafe fn adopt(
+    pub(in crate::cm) unsafe fn adopt(
         id: *mut bindings::rdma_cm_id,
         (creator, name): (Consumer, Option<Name<56>>),
-        room: Option<Room>,
-    ) -> Result<Owner> {
+        slot: Option<BacklogSlot>,
+    ) -> Result<OpenId> {
         let listed = ListArc::pin_init(
             try_pin_init!(Self {
                 raw: Atomic::new(core::ptr::null_mut()),
                 creator,
-                is_passive: room.is_some(),
+                is_passive: slot.is_some(),
                 lingers: Atomic::new(false),
                 raw_user: Atomic::new(0),
                 handles: Atomic::new(0),
                 calls <- new_mutex!((), "Id::calls"),
-                mailbox <- new_spinlock_irq!(Mailbox::new(room, Summary::new(name)), "Id::mailbox"),
+                mailbox <- new_spinlock_irq!(Mailbox::new(slot, Summary::new(name)), "Id::mailbox"),
                 changed <- new_condvar!(),
                 ended <- Completion::new(),
                 dispatch <- new_work!("Id::dispatch"),
@@ -228,13 +233,13 @@ impl IdInner {
     }
 
     /// Copies the addresses of `id`, which is this one and is not resolving its address.
-    pub(super) fn observe(&self, id: &IdRef) {
+    pub(in crate::cm) fn observe(&self, id: &IdRef) {
         self.mailbox.lock().summary_mut().observe(id);
     }
 
     /// Keeps the error of a call for the history, in case the consumer now closes the id.
-    pub(super) fn noting<T>(&self, activity: Activity, result: Result<T>) -> Result<T> {
-        result.inspect_err(|&error| self.mailbox.lock().remark(activity, End::Failed(error)))
+    pub(in crate::cm) fn noting<T>(&self, activity: Activity, result: Result<T>) -> Result<T> {
+        result.inspect_err(|&error| self.mailbox.lock().remark(activity, Ending::Failed(error)))
     }
 
     /// Has the id closed if `consumer` unloads, which then waits for the end of the id. Sleeps.
@@ -254,7 +259,7 @@ impl IdInner {
         let actions = change(&mut mailbox);
         // Under the lock, so that whoever learns of the end finds it in the history.
         if let Some(cause) = mailbox.cause(self.is_passive).filter(|_| undecided) {
-            history::log(mailbox.summary(), mailbox.qp().map(|it| it.num), cause);
+            log_end(mailbox.summary(), mailbox.qp().map(|it| it.num), cause);
         }
         drop(mailbox);
         self.changed.notify_all();
@@ -283,12 +288,12 @@ impl IdInner {
         user != 0 && user == callback::context()
     }
 
-    pub(super) fn is_closing(&self) -> bool {
+    pub(in crate::cm) fn is_closing(&self) -> bool {
         self.mailbox.lock().phase() != Phase::Open
     }
 
     /// Starts teardown for `reason`, unless it has another already. Returns the one that counts.
-    pub(super) fn fail(self: &Arc<Self>, reason: CloseReason) -> CloseReason {
+    pub(in crate::cm) fn fail(self: &Arc<Self>, reason: CloseReason) -> CloseReason {
         self.update(|mailbox| mailbox.fail(reason));
         self.reason()
     }

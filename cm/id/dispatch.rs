@@ -10,15 +10,15 @@ use kernel::{
 
 use super::{
     inner::{
+        Event,
         Handler,
         IdInner,
-        Letter,
-        Owner,
+        OpenId,
         DISPATCH, //
     },
     mailbox::Role,
     state::Input,
-    vacating,
+    vacating, //
 };
 use crate::sys::{
     callback::{
@@ -48,10 +48,10 @@ impl WorkItem<DISPATCH> for IdInner {
 
 impl IdInner {
     /// Gives the id its handler, whose code is in the module that instantiates this. Sleeps.
-    pub(super) fn install<H: Handler + 'static>(
+    pub(in crate::cm) fn install<H: Handler + 'static>(
         self: &Arc<Self>,
         handler: H,
-        role: Role<Owner>,
+        role: Role<OpenId>,
     ) -> Result {
         let handler: KBox<dyn Handler> = KBox::new(handler, GFP_KERNEL)?;
         self.hook(Consumer::of::<H>())?;
@@ -62,13 +62,13 @@ impl IdInner {
         Ok(())
     }
 
-    /// Delivers one letter, if there is one.
+    /// Delivers one event, if there is one.
     fn deliver(self: &Arc<Self>) -> Option<()> {
-        let (letter, handler) = self.mailbox.lock().next_letter()?;
-        let routed = matches!(letter, Letter::Routed);
-        let closing = matches!(letter, Letter::Closing(_));
+        let (event, handler) = self.mailbox.lock().next_event()?;
+        let routed = matches!(event, Event::Routed);
+        let closing = matches!(event, Event::Closing(_));
         if let Some(mut handler) = handler {
-            handler.deliver(self, letter);
+            handler.deliver(self, event);
             // The callback for a route may have installed the next handler.
             if !routed {
                 self.mailbox.lock().put_back(handler);

@@ -43,7 +43,7 @@ impl RejectReason {
     pub const VENDOR_OPTION_NOT_SUPPORTED: Self =
         Self(bindings::ib_cm_rej_reason_IB_CM_REJ_VENDOR_OPTION_NOT_SUPPORTED as u8);
 
-    pub(super) fn name(self) -> &'static CStr {
+    pub(in crate::cm) fn name(self) -> &'static CStr {
         status_name(Wire::IbCm, self.0.into())
     }
 }
@@ -164,27 +164,27 @@ pub struct Rejection {
 
 /// A reject without its data.
 #[derive(Clone, Copy)]
-pub(super) struct Gist {
+pub(in crate::cm) struct Gist {
     wire: Wire,
     kind: RejectionKind,
     status: i32,
 }
 
 impl Rejection {
-    pub(super) fn new(wire: Wire, status: i32, data: PrivateData) -> Self {
+    pub(in crate::cm) fn new(wire: Wire, status: i32, data: PrivateData) -> Self {
         let kind = RejectionKind::of(wire, status, data.as_slice().len());
         let gist = Gist { wire, kind, status };
         Self { gist, data }
     }
 
     /// The TCP connection under MPA was refused, which `rdma_connect` itself reports.
-    pub(super) fn no_tcp_listener() -> Self {
+    pub(in crate::cm) fn no_tcp_listener() -> Self {
         let mut this = Self::new(Wire::Mpa, REFUSED, PrivateData::default());
         this.gist.kind = RejectionKind::NoListener;
         this
     }
 
-    pub(super) fn gist(&self) -> Gist {
+    pub(in crate::cm) fn gist(&self) -> Gist {
         self.gist
     }
 

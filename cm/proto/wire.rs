@@ -12,7 +12,7 @@ use crate::{
 
 /// The protocol that sets up an id's connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wire {
+pub(in crate::cm) enum Wire {
     /// The IB CM's REQ, REP and REJ: RC on InfiniBand and RoCE.
     IbCm,
     /// The IB CM's service ID resolution: UD on InfiniBand and RoCE.
@@ -23,7 +23,7 @@ pub(super) enum Wire {
 
 /// A set-up message with private data.
 #[derive(Clone, Copy)]
-pub(super) enum Message {
+pub(in crate::cm) enum SetupMessage {
     Connect,
     Accept,
     Reject,
@@ -37,14 +37,18 @@ const MPA_V2_HEADER: u32 = 4;
 
 impl Wire {
     /// Returns the length of `data`, or `EINVAL` if `message` cannot deliver that much on `device`.
-    pub(super) fn check(self, device: &Device, message: Message, data: &[u8]) -> Result<u8> {
+    pub(super) fn check(self, device: &Device, message: SetupMessage, data: &[u8]) -> Result<u8> {
         let most = match (self, message) {
-            (Self::IbCm, Message::Connect) => {
+            (Self::IbCm, SetupMessage::Connect) => {
                 bindings::ib_cm_data_size_IB_CM_REQ_PRIVATE_DATA_SIZE - ADDRESS_HEADER
             }
-            (Self::IbCm, Message::Accept) => bindings::ib_cm_data_size_IB_CM_REP_PRIVATE_DATA_SIZE,
-            (Self::IbCm, Message::Reject) => bindings::ib_cm_data_size_IB_CM_REJ_PRIVATE_DATA_SIZE,
-            (Self::Sidr, Message::Connect) => {
+            (Self::IbCm, SetupMessage::Accept) => {
+                bindings::ib_cm_data_size_IB_CM_REP_PRIVATE_DATA_SIZE
+            }
+            (Self::IbCm, SetupMessage::Reject) => {
+                bindings::ib_cm_data_size_IB_CM_REJ_PRIVATE_DATA_SIZE
+            }
+            (Self::Sidr, SetupMessage::Connect) => {
                 bindings::ib_cm_data_size_IB_CM_SIDR_REQ_PRIVATE_DATA_SIZE - ADDRESS_HEADER
             }
             (Self::Sidr, _) => bindings::ib_cm_data_size_IB_CM_SIDR_REP_PRIVATE_DATA_SIZE,
@@ -74,7 +78,7 @@ impl Wire {
 }
 
 /// Returns whether rdma_cm takes a request with this private data for one between IP addresses.
-pub(super) fn has_ip_header(data: &[u8]) -> bool {
+pub(in crate::cm) fn has_ip_header(data: &[u8]) -> bool {
     matches!(data, [_, 0x40..=0x4f | 0x60..=0x6f, ..])
 }
 

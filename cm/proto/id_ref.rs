@@ -19,7 +19,7 @@ use super::{
         RejectionKind, //
     },
     wire::{
-        Message,
+        SetupMessage,
         Wire, //
     },
 };
@@ -81,7 +81,7 @@ impl IdRef {
         self.as_ptr().cast()
     }
 
-    pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+    pub(in crate::cm) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
         self.0.get()
     }
 
@@ -129,20 +129,20 @@ impl IdRef {
     }
 
     /// Returns the `struct net` that the id was made in.
-    pub(super) fn net(&self) -> *mut kernel::bindings::net {
+    pub(in crate::cm) fn net(&self) -> *mut kernel::bindings::net {
         // SAFETY: By the invariants the id is valid, and the field never changes.
         unsafe { (*self.as_ptr()).route.addr.dev_addr.net }
     }
 
     /// Returns the P_Key of an InfiniBand id whose address is resolved: `ib_addr_get_pkey`.
-    pub(super) fn pkey(&self) -> u16 {
+    pub(in crate::cm) fn pkey(&self) -> u16 {
         // SAFETY: By the invariants the id is valid and no query is writing its addresses.
         let broadcast = unsafe { &(*self.as_ptr()).route.addr.dev_addr.broadcast };
         u16::from_be_bytes([broadcast[8], broadcast[9]])
     }
 
     /// Returns the service ID of the destination: `rdma_get_service_id`.
-    pub(super) fn peer_service_id(&self) -> u64 {
+    pub(in crate::cm) fn peer_service_id(&self) -> u64 {
         // SAFETY: By the invariants the id is valid.
         let dst = unsafe { &raw mut (*self.as_ptr()).route.addr.dst_addr };
         // SAFETY: By the invariants the id is valid, and the call only reads the address.
@@ -191,7 +191,7 @@ impl IdRef {
     }
 
     /// Returns ib_core's source entry, which the id holds, or null.
-    pub(super) fn sgid_attr(&self) -> *const bindings::ib_gid_attr {
+    pub(in crate::cm) fn sgid_attr(&self) -> *const bindings::ib_gid_attr {
         // SAFETY: By the invariants the id is valid. The field is set together with the device.
         unsafe { (*self.as_ptr()).route.addr.dev_addr.sgid_attr }
     }
@@ -202,14 +202,14 @@ impl IdRef {
         unsafe { self.device()?.transport_if_any(self.port()?) }
     }
 
-    pub(super) fn is_datagram(&self) -> bool {
+    pub(in crate::cm) fn is_datagram(&self) -> bool {
         // SAFETY: By the invariants the id is valid, and its type is set at creation.
         unsafe { (*self.as_ptr()).qp_type == bindings::ib_qp_type_IB_QPT_UD }
     }
 
     /// Returns the connection protocol, or `None` if the id is unbound or its port has none.
     #[inline(always)]
-    pub(super) fn wire(&self) -> Option<Wire> {
+    pub(in crate::cm) fn wire(&self) -> Option<Wire> {
         match self.transport()? {
             Transport::InfiniBand | Transport::Roce if self.is_datagram() => Some(Wire::Sidr),
             Transport::InfiniBand | Transport::Roce => Some(Wire::IbCm),
@@ -219,10 +219,12 @@ impl IdRef {
     }
 
     /// Returns the length of `data`, or `EINVAL` if `message` cannot carry it on this id.
-    pub(super) fn check(&self, message: Message, data: &[u8]) -> Result<u8> {
+    pub(in crate::cm) fn check(&self, message: SetupMessage, data: &[u8]) -> Result<u8> {
         let wire = self.wire().ok_or(EINVAL)?;
         match message {
-            Message::Connect if self.local_ib_addr().is_some() => wire.check_bare_request(data),
+            SetupMessage::Connect if self.local_ib_addr().is_some() => {
+                wire.check_bare_request(data)
+            }
             _ => wire.check(self.device().ok_or(EINVAL)?, message, data),
         }
     }
@@ -260,7 +262,7 @@ impl IdRef {
     /// No other call on the id runs, and it is not an iWARP id in the middle of a connect or an
     /// accept: iw_cm would forget that, and hit a `BUG()` when the id is destroyed.
     pub(crate) unsafe fn reject(&self, data: &[u8], reason: RejectReason) -> Result {
-        let len = self.check(Message::Reject, data)?;
+        let len = self.check(SetupMessage::Reject, data)?;
         // SAFETY: The id is valid and bound, `data` has `len` bytes, and the caller vouches for
         // the state.
         let status =

@@ -8,10 +8,12 @@ use kernel::{
 };
 
 use super::{
-    cause::Activity,
     inner::IdInner,
-    state::Phase,
-    summary::Summary, //
+    state::Phase, //
+};
+use crate::cm::diag::{
+    Activity,
+    Summary, //
 };
 
 /// An id as it is now.

@@ -7,7 +7,7 @@ use kernel::prelude::*;
 use super::{
     data::PrivateData,
     id_ref::IdRef,
-    wire::Message, //
+    wire::SetupMessage, //
 };
 use crate::{
     ah_attr::AhAttr,
@@ -51,7 +51,7 @@ impl<'a> ConnParams<'a> {
         }
     }
 
-    /// Sets the bytes for the peer's consumer. The [module](super) lists how many fit.
+    /// Sets the bytes for the peer's consumer. The [module](crate::cm) lists how many fit.
     pub const fn private_data(mut self, data: &'a [u8]) -> Self {
         self.private_data = data;
         self
@@ -73,7 +73,7 @@ impl<'a> ConnParams<'a> {
 
     /// Sets both depths to those that `peer` asked for, as far as `limits` allow.
     ///
-    /// This is for an accept, with [`ConnectRequest::params`](super::ConnectRequest::params).
+    /// This is for an accept, with [`ConnectRequest::params`](crate::cm::ConnectRequest::params).
     pub fn depths_for(self, peer: &PeerParams, limits: &Limits) -> Self {
         let cap = |wanted: u8, most: u32| wanted.min(most.try_into().unwrap_or(u8::MAX));
         Self {
@@ -103,18 +103,18 @@ impl<'a> ConnParams<'a> {
 
     /// Sets the Q_Key that a UD accept announces. 0 means `RDMA_UDP_QKEY`.
     ///
-    /// `create_qp` and [`Id::qp_attr`](super::Id::qp_attr) fix it at that default, and the accept
-    /// then fails with any other.
+    /// `create_qp` and [`Id::qp_attr`](crate::cm::Id::qp_attr) fix it at that default, and the
+    /// accept then fails with any other.
     pub const fn qkey(mut self, qkey: u32) -> Self {
         self.qkey = qkey;
         self
     }
 
     /// Checks the parameters against `id`. The result points to the private data.
-    pub(super) fn lower(
+    pub(in crate::cm) fn lower(
         &self,
         id: &IdRef,
-        message: Message,
+        message: SetupMessage,
         qp_num: u32,
     ) -> Result<bindings::rdma_conn_param> {
         let limits = Limits::of(id.device().ok_or(ENODEV)?);
@@ -169,7 +169,7 @@ pub struct PeerParams {
 }
 
 impl PeerParams {
-    pub(super) fn of(id: &IdRef, event: &bindings::rdma_cm_event) -> Self {
+    pub(in crate::cm) fn of(id: &IdRef, event: &bindings::rdma_cm_event) -> Self {
         if id.is_datagram() {
             return Self::default();
         }
@@ -211,9 +211,9 @@ pub struct DatagramPeer {
 ///
 /// All its methods work in any context.
 pub struct Reply {
-    pub(super) data: PrivateData,
-    pub(super) params: PeerParams,
-    pub(super) datagram: Option<DatagramPeer>,
+    pub(in crate::cm) data: PrivateData,
+    pub(in crate::cm) params: PeerParams,
+    pub(in crate::cm) datagram: Option<DatagramPeer>,
 }
 
 impl Reply {

@@ -14,14 +14,16 @@ use super::{
     cause::{
         Activity,
         Cause,
-        End,
+        Ending,
         Outcome, //
     },
-    id_ref::IdRef,
-    reject::RejectReason,
-    summary::Summary,
+    summary::Summary, //
 };
 use crate::{
+    cm::proto::{
+        IdRef,
+        RejectReason, //
+    },
     compat::global_irq_lock,
     sys::{
         ring::Ring,
@@ -74,7 +76,7 @@ impl Drop for History {
 }
 
 /// Logs and traces the end of an id. Any context.
-pub(super) fn log(id: &Summary, qp_num: Option<u32>, cause: Cause) {
+pub(in crate::cm) fn log_end(id: &Summary, qp_num: Option<u32>, cause: Cause) {
     let record = Record {
         time: Monotonic::ktime_get(),
         id: *id,
@@ -93,10 +95,10 @@ pub(crate) fn log_reject(id: &IdRef, owner: Option<Name<56>>, reason: RejectReas
     summary.observe(id);
     let cause = Cause {
         activity: Activity::Requested,
-        end: End::RejectedHere(reason, len),
+        ending: Ending::RejectedHere(reason, len),
         request: None,
     };
-    log(&summary, None, cause);
+    log_end(&summary, None, cause);
 }
 
 impl Record {

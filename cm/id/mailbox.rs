@@ -20,17 +20,6 @@ use kernel::{
 };
 
 use super::{
-    cause::{
-        Activity,
-        Cause,
-        End, //
-    },
-    data::PrivateData,
-    params::{
-        PeerParams,
-        Reply, //
-    },
-    reason::CloseReason,
     removal::{
         Remover,
         RouteQuery, //
@@ -42,10 +31,23 @@ use super::{
         Stage,
         State, //
     },
-    summary::Summary,
-    wire::Wire,
 };
 use crate::{
+    cm::{
+        diag::{
+            Activity,
+            Cause,
+            Ending,
+            Summary, //
+        },
+        proto::{
+            CloseReason,
+            PeerParams,
+            PrivateData,
+            Reply,
+            Wire, //
+        },
+    },
     sys::unload::UnloadHook,
     verbs::{
         Loan,
@@ -54,14 +56,14 @@ use crate::{
 };
 
 /// A request to a listener, whose own id is an `I`.
-pub(super) struct Pending<I> {
-    pub(super) id: I,
-    pub(super) params: PeerParams,
-    pub(super) data: PrivateData,
+pub(in crate::cm) struct Pending<I> {
+    pub(in crate::cm) id: I,
+    pub(in crate::cm) params: PeerParams,
+    pub(in crate::cm) data: PrivateData,
 }
 
-/// An event for a handler.
-pub(super) enum Letter<I> {
+/// An event for a handler. It owns what the public [`Event`](crate::cm::Event) borrows.
+pub(in crate::cm) enum Event<I> {
     Routed,
     Request(Pending<I>),
     Response(Reply),
@@ -72,26 +74,26 @@ pub(super) enum Letter<I> {
 }
 
 /// One place in a listener's backlog, which dropping gives back.
-pub(super) struct Room(Arc<Atomic<u32>>);
+pub(in crate::cm) struct BacklogSlot(Arc<Atomic<u32>>);
 
-impl Drop for Room {
+impl Drop for BacklogSlot {
     fn drop(&mut self) {
         self.0.add(1, Relaxed);
     }
 }
 
 /// The requests of a listener. Dropping it may sleep.
-pub(super) struct Backlog<I> {
+pub(in crate::cm) struct Backlog<I> {
     /// How many more may be pending.
-    room: Arc<Atomic<u32>>,
+    free: Arc<Atomic<u32>>,
     /// Those that the handler has not seen. The capacity never changes.
     undelivered: KVVec<Pending<I>>,
 }
 
 impl<I> Backlog<I> {
-    pub(super) fn new(size: u32) -> Result<Self> {
+    pub(in crate::cm) fn new(size: u32) -> Result<Self> {
         Ok(Self {
-            room: Arc::new(Atomic::new(size), GFP_KERNEL)?,
+            free: Arc::new(Atomic::new(size), GFP_KERNEL)?,
             undelivered: KVVec::with_capacity(size as usize, GFP_KERNEL)?,
         })
     }
@@ -108,7 +110,7 @@ pub(super) struct QueuePair {
 }
 
 /// What a handler is for.
-pub(super) enum Role<I> {
+pub(in crate::cm) enum Role<I> {
     /// It is called once, for the route or the close.
     Resolve,
     Listen(Backlog<I>),
@@ -136,10 +138,10 @@ pub(super) struct Mailbox<I, H> {
     role: Role<I>,
     hooks: Hooks,
     /// For a pending request: its place at the listener.
-    room: Option<Room>,
+    slot: Option<BacklogSlot>,
     summary: Summary,
     /// What the history is to give as the cause, if the consumer closes the id.
-    remark: Option<(Activity, End)>,
+    remark: Option<(Activity, Ending)>,
 
     response: Option<Reply>,
     established: Option<Reply>,
@@ -150,9 +152,9 @@ pub(super) struct Mailbox<I, H> {
 }
 
 impl<I, H> Mailbox<I, H> {
-    /// An id that takes `room` is a request, and so has a route.
-    pub(super) fn new(room: Option<Room>, summary: Summary) -> Self {
-        let stage = if room.is_some() {
+    /// An id that takes a `slot` is a request, and so has a route.
+    pub(super) fn new(slot: Option<BacklogSlot>, summary: Summary) -> Self {
+        let stage = if slot.is_some() {
             Stage::Routed
         } else {
             Stage::New
@@ -170,7 +172,7 @@ impl<I, H> Mailbox<I, H> {
             handler: None,
             role: Role::Connection,
             hooks: Hooks::default(),
-            room,
+            slot,
             summary,
             remark: None,
             response: None,
@@ -214,8 +216,8 @@ impl<I, H> Mailbox<I, H> {
         &mut self.summary
     }
 
-    pub(super) fn remark(&mut self, activity: Activity, end: End) {
-        self.remark = Some((activity, end));
+    pub(super) fn remark(&mut self, activity: Activity, ending: Ending) {
+        self.remark = Some((activity, ending));
     }
 
     pub(super) fn activity(&self, is_passive: bool) -> Activity {
@@ -243,14 +245,14 @@ impl<I, H> Mailbox<I, H> {
 
     /// Returns why the id is closing, once that is decided.
     pub(super) fn cause(&self, is_passive: bool) -> Option<Cause> {
-        let (activity, end) = match (self.reason.as_ref()?, self.remark) {
+        let (activity, ending) = match (self.reason.as_ref()?, self.remark) {
             (CloseReason::Local, Some(remark)) => remark,
             (reason, _) => (self.activity(is_passive), reason.into()),
         };
         let request = self.loan().and_then(Loan::failure);
         Some(Cause {
             activity,
-            end,
+            ending,
             request: request.filter(|&it| it != Status::Flushed),
         })
     }
@@ -333,14 +335,14 @@ impl<I, H> Mailbox<I, H> {
     }
 
     /// Returns a place in a listener's backlog, if one is free.
-    pub(super) fn take_room(&mut self) -> Option<Room> {
-        let Role::Listen(Backlog { room, .. }) = &self.role else {
+    pub(super) fn take_slot(&mut self) -> Option<BacklogSlot> {
+        let Role::Listen(Backlog { free, .. }) = &self.role else {
             return None;
         };
         // Only this function, under the lock, lowers the count.
-        (room.load(Relaxed) > 0).then(|| {
-            room.fetch_sub(1, Relaxed);
-            Room(room.clone())
+        (free.load(Relaxed) > 0).then(|| {
+            free.fetch_sub(1, Relaxed);
+            BacklogSlot(free.clone())
         })
     }
 
@@ -364,7 +366,7 @@ impl<I, H> Mailbox<I, H> {
     }
 
     pub(super) fn leave_backlog(&mut self) {
-        self.room = None;
+        self.slot = None;
     }
 
     pub(super) fn set_qp(&mut self, qp: QueuePair) -> Actions {
@@ -410,35 +412,35 @@ impl<I, H> Mailbox<I, H> {
         self.established.take()
     }
 
-    /// Returns the next letter, and the handler, if there is one, until [`Self::put_back`].
-    pub(super) fn next_letter(&mut self) -> Option<(Letter<I>, Option<H>)> {
-        let letter = match (self.state.phase, &self.reason) {
+    /// Returns the next event, and the handler, if there is one, until [`Self::put_back`].
+    pub(super) fn next_event(&mut self) -> Option<(Event<I>, Option<H>)> {
+        let event = match (self.state.phase, &self.reason) {
             (Phase::Open, _) if self.handler.is_some() => self.next_news()?,
             (Phase::Closing, Some(reason)) => {
                 // A connection that the peer ended at once was established all the same.
                 let wanted = !self.awaited && !matches!(reason, CloseReason::Local);
                 let established = self.established.take_if(|_| wanted);
-                established.map_or(Letter::Closing(reason.clone()), Letter::Established)
+                established.map_or(Event::Closing(reason.clone()), Event::Established)
             }
             _ => return None,
         };
-        Some((letter, self.handler.take()))
+        Some((event, self.handler.take()))
     }
 
-    fn next_news(&mut self) -> Option<Letter<I>> {
+    fn next_news(&mut self) -> Option<Event<I>> {
         if let Role::Resolve = self.role {
-            return (self.state.stage >= Stage::Routed).then_some(Letter::Routed);
+            return (self.state.stage >= Stage::Routed).then_some(Event::Routed);
         }
         if let Some(reply) = self.established.take_if(|_| !self.awaited) {
-            Some(Letter::Established(reply))
+            Some(Event::Established(reply))
         } else if let Some(reply) = self.response.take() {
-            Some(Letter::Response(reply))
+            Some(Event::Response(reply))
         } else if take(&mut self.addr_change) {
-            Some(Letter::AddrChange)
+            Some(Event::AddrChange)
         } else if take(&mut self.unreachable) {
-            Some(Letter::Unreachable)
+            Some(Event::Unreachable)
         } else if let Role::Listen(backlog) = &mut self.role {
-            backlog.undelivered.remove(0).ok().map(Letter::Request)
+            backlog.undelivered.remove(0).ok().map(Event::Request)
         } else {
             None
         }
@@ -456,7 +458,7 @@ impl<I, H> Mailbox<I, H> {
         }
         // No work item is left to wake.
         let _ = self.step(Input::Released);
-        (self.qp, self.room, self.response) = (None, None, None);
+        (self.qp, self.slot, self.response) = (None, None, None);
         self.established.take_if(|_| !self.awaited);
         let role = core::mem::replace(&mut self.role, Role::Connection);
         Some(((role, self.handler.take()), take(&mut self.hooks)))

@@ -13,10 +13,18 @@ use super::{
         IdInner,
         Mailbox, //
     },
-    reason::CloseReason,
-    state::Phase,
+    state::{
+        Phase,
+        Stage, //
+    },
 };
-use crate::sys::wait::wait_until;
+use crate::{
+    cm::proto::{
+        CloseReason,
+        Reply, //
+    },
+    sys::wait::wait_until, //
+};
 
 impl IdInner {
     /// Waits until `ready` gives a value. Fails with `ETIMEDOUT` or `EINTR`.
@@ -29,7 +37,7 @@ impl IdInner {
     }
 
     /// As [`Self::wait_until`], for a step of set-up. Closes the id on a timeout or a signal.
-    pub(super) fn wait_for_step<T>(
+    fn wait_for_step<T>(
         self: &Arc<Self>,
         timeout: Option<Msecs>,
         ready: impl Fn(&mut Mailbox) -> Option<T>,
@@ -48,5 +56,24 @@ impl IdInner {
                 ready(&mut self.mailbox.lock()).ok_or(reason)
             }
         }
+    }
+
+    /// Waits for `stage` without a timeout of its own: rdma_cm ends every query with an event.
+    pub(in crate::cm) fn wait_for_stage(self: &Arc<Self>, stage: Stage) -> Result {
+        let reached = |mailbox: &mut Mailbox| (mailbox.stage() >= stage).then_some(());
+        Ok(self.wait_for_step(None, reached)?)
+    }
+
+    /// Calls `start`, and waits for the reply that it leads to. The handler does not get that.
+    pub(in crate::cm) fn wait_for_reply(
+        self: &Arc<Self>,
+        timeout: Msecs,
+        start: impl FnOnce() -> Result<(), CloseReason>,
+    ) -> Result<Reply, CloseReason> {
+        self.mailbox.lock().set_awaited(true);
+        let reply =
+            start().and_then(|()| self.wait_for_step(Some(timeout), Mailbox::take_established));
+        self.mailbox.lock().set_awaited(false);
+        reply
     }
 }

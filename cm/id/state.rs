@@ -4,7 +4,7 @@
 
 /// How far set-up has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
+pub(in crate::cm) enum Stage {
     #[default]
     New,
     /// An address query may be writing the link-layer addresses.

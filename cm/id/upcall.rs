@@ -14,32 +14,29 @@ use kernel::{
 };
 
 use super::{
-    data::PrivateData,
-    history,
-    id_ref::IdRef,
     inner::{
         IdInner,
         Mailbox, //
     },
     mailbox::Pending,
-    params::{
-        DatagramPeer,
-        PeerParams,
-        Reply, //
-    },
-    reason::CloseReason,
-    reject::{
-        RejectReason,
-        Rejection, //
-    },
-    state::{
-        Input,
-        Stage, //
-    },
-    wire::has_ip_header,
+    state::Stage, //
 };
 use crate::{
     ah_attr::AhAttr,
+    cm::{
+        diag::log_reject,
+        proto::{
+            has_ip_header,
+            CloseReason,
+            DatagramPeer,
+            IdRef,
+            PeerParams,
+            PrivateData,
+            RejectReason,
+            Rejection,
+            Reply, //
+        },
+    },
     compat::ECONNREFUSED,
     sys::bindings::{
         self,
@@ -59,7 +56,7 @@ use crate::{
         rdma_cm_event_type_RDMA_CM_EVENT_ROUTE_RESOLVED as ROUTE_RESOLVED,
         rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE as UNREACHABLE, //
     },
-    verbs::Quirks,
+    verbs::Quirks, //
 };
 
 /// An event in delivery.
@@ -75,7 +72,7 @@ struct Upcall<'a> {
 /// # Safety
 ///
 /// Only rdma_cm calls this, for an id that an [`IdInner`] adopted or a request to such an id.
-pub(super) unsafe extern "C" fn upcall(
+pub(in crate::cm) unsafe extern "C" fn upcall(
     id: *mut bindings::rdma_cm_id,
     event: *mut bindings::rdma_cm_event,
 ) -> c_int {
@@ -114,7 +111,7 @@ pub(super) unsafe extern "C" fn upcall(
         // SAFETY: The id is a request that nothing else has seen.
         let _ = unsafe { upcall.id.reject(&[], reason) };
         let owner = inner.mailbox.lock().summary().owner;
-        history::log_reject(upcall.id, owner, reason, 0);
+        log_reject(upcall.id, owner, reason, 0);
         // rdma_cm destroys the id and sends it no other event.
         return ECONNREFUSED.to_errno();
     }
@@ -135,7 +132,7 @@ impl Upcall<'_> {
                 return Err(to_result(status).err().unwrap_or(EIO).into());
             }
             ADDR_RESOLVED => return Ok(self.resolve_route(inner)?),
-            ROUTE_RESOLVED => inner.step(Input::Reached(Stage::Routed)),
+            ROUTE_RESOLVED => inner.note_stage(Stage::Routed),
             CONNECT_RESPONSE => {
                 let reply = self.reply(inner)?;
                 inner.update(|mailbox| mailbox.post_response(reply))
@@ -143,7 +140,7 @@ impl Upcall<'_> {
             ESTABLISHED | MULTICAST_JOIN => {
                 inner.note_connected();
                 let reply = self.reply(inner)?;
-                inner.update(|mailbox| mailbox.post_established(reply))
+                inner.post_established(reply)
             }
             ADDR_CHANGE => inner.update(Mailbox::post_addr_change),
             UNREACHABLE => inner.update(Mailbox::post_unreachable),
@@ -154,13 +151,13 @@ impl Upcall<'_> {
 
     /// Goes on from a resolved address, if the consumer has asked for that.
     fn resolve_route(&self, inner: &Arc<IdInner>) -> Result {
-        let open = inner.step(Input::Reached(Stage::AddrResolved));
+        let open = inner.note_stage(Stage::AddrResolved);
         let Some(timeout) = inner.mailbox.lock().route_timeout().filter(|_| open) else {
             return Ok(());
         };
         // SAFETY: By the type invariants this is the id's handler, which may make this call.
         to_result(unsafe { bindings::rdma_resolve_route(self.id.as_ptr(), timeout as c_ulong) })?;
-        inner.mailbox.lock().begin_query();
+        inner.begin_query();
         Ok(())
     }
 
@@ -186,7 +183,7 @@ impl Upcall<'_> {
         };
         let has_depths = |device| !Quirks::of(device).omits_reply_depths;
         if !inner.is_passive && self.id.device().is_some_and(has_depths) {
-            inner.heed(&reply.params);
+            inner.note_peer_depth(&reply.params);
         }
         if self.id.is_datagram() {
             // SAFETY: The events of a UD id use `ud`.
@@ -207,7 +204,7 @@ impl Upcall<'_> {
     fn admit(&self, listener: &Arc<IdInner>) -> Result<(), RejectReason> {
         const FULL: RejectReason = RejectReason::NO_RESOURCES;
 
-        let room = listener.mailbox.lock().take_room().ok_or(FULL)?;
+        let slot = listener.mailbox.lock().take_slot().ok_or(FULL)?;
         let data = self.private_data().map_err(|_| FULL)?;
         // rdma_cm gives an `AF_IB` listener the IP requests to its port too.
         if self.id.local_ib_addr().is_some() && has_ip_header(data.as_slice()) {
@@ -217,7 +214,7 @@ impl Upcall<'_> {
         let creator = (listener.creator, listener.mailbox.lock().summary().owner);
         // SAFETY: The id inherited our upcall and the listener's name, and by the type invariants
         // its handler mutex holds events off. After a failure `upcall` has rdma_cm destroy it.
-        let id = unsafe { IdInner::adopt(self.id.as_ptr(), creator, Some(room)) };
+        let id = unsafe { IdInner::adopt(self.id.as_ptr(), creator, Some(slot)) };
         let id = id.map_err(|_| FULL)?;
         id.observe(self.id);
         // One that the mailbox does not take is dropped, which rejects it.

@@ -17,11 +17,11 @@ use kernel::{
 };
 
 use super::{
-    id_ref::IdRef,
     inner::IdInner,
     state::Stage, //
 };
 use crate::{
+    cm::proto::IdRef,
     compat::{
         EDEADLK,
         ENOTCONN, //
@@ -50,7 +50,7 @@ impl IdInner {
     }
 
     /// Keeps the id from being destroyed, and fails if it is closing.
-    pub(super) fn lock(&self) -> Result<CallGuard<'_>> {
+    pub(in crate::cm) fn lock(&self) -> Result<CallGuard<'_>> {
         let guard = self.lock_any()?;
         if self.is_closing() {
             drop(guard);
@@ -65,19 +65,19 @@ impl IdInner {
 /// # Invariants
 ///
 /// `id` is the valid id of `inner`, and no other call of ours runs on it.
-pub(super) struct CallGuard<'a> {
+pub(in crate::cm) struct CallGuard<'a> {
     id: *mut bindings::rdma_cm_id,
     inner: &'a IdInner,
     _guard: MutexGuard<'a, ()>,
 }
 
 impl<'a> CallGuard<'a> {
-    pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+    pub(in crate::cm) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
         self.id
     }
 
     /// Holds events off too: `rdma_lock_handler`.
-    pub(super) fn fence(self) -> HandlerGuard<'a> {
+    pub(in crate::cm) fn lock_handler(self) -> HandlerGuard<'a> {
         // SAFETY: The id is valid by the type invariants. This task does not hold its handler
         // mutex, since the upcall never takes `calls`.
         unsafe { bindings::rdma_lock_handler(self.id) };
@@ -87,8 +87,8 @@ impl<'a> CallGuard<'a> {
 
     /// Calls `rdma_disconnect`, or fails with `ENOTCONN` if there is no RC connection.
     ///
-    /// There is no fence: on iWARP the call may wait for the handler.
-    pub(super) fn disconnect(&self) -> Result {
+    /// The handler mutex is not taken: on iWARP the call may wait for the handler.
+    pub(in crate::cm) fn disconnect(&self) -> Result {
         let mailbox = self.inner.mailbox.lock();
         let established = mailbox.stage() == Stage::Established;
         let qp = mailbox
@@ -109,7 +109,7 @@ impl<'a> CallGuard<'a> {
 /// # Invariants
 ///
 /// This task holds the id's handler mutex.
-pub(super) struct HandlerGuard<'a>(CallGuard<'a>);
+pub(in crate::cm) struct HandlerGuard<'a>(CallGuard<'a>);
 
 impl HandlerGuard<'_> {
     /// Makes rdma_cm forget the QP, as `rdma_destroy_qp` does after it has destroyed that.

@@ -24,8 +24,9 @@ pub enum CloseReason {
     Disconnected,
     /// The peer rejected the request or the response. As an error, `ECONNREFUSED`.
     ///
-    /// On InfiniBand and RoCE this can follow [`Event::Established`](super::Event::Established),
-    /// if the server closes before its own end is established.
+    /// On InfiniBand and RoCE this can follow
+    /// [`Event::Established`](crate::cm::Event::Established), if the server closes before its own
+    /// end is established.
     Rejected(Rejection),
     /// The peer did not answer: `RDMA_CM_EVENT_UNREACHABLE`. As an error, `ETIMEDOUT`.
     Unreachable,

@@ -10,17 +10,19 @@ use kernel::{
 };
 
 use super::{
-    cause::Activity,
     guard::HandlerGuard,
     inner::IdInner,
-    mailbox::QueuePair,
-    params::{
-        ConnParams,
-        PeerParams, //
-    },
-    wire::Message, //
+    mailbox::QueuePair, //
 };
 use crate::{
+    cm::{
+        diag::Activity,
+        proto::{
+            ConnParams,
+            PeerParams,
+            SetupMessage, //
+        },
+    },
     sys::bindings,
     verbs::{
         self,
@@ -34,7 +36,7 @@ use crate::{
 
 impl IdInner {
     fn lock_without_qp(&self) -> Result<HandlerGuard<'_>> {
-        let id = self.lock()?.fence();
+        let id = self.lock()?.lock_handler();
         let has_qp = self.mailbox.lock().qp().is_some();
         if has_qp {
             Err(EEXIST)
@@ -56,7 +58,7 @@ impl IdInner {
     }
 
     /// Calls `rdma_create_qp`. The id has a route, and so a device.
-    pub(super) fn create_qp<H: verbs::Handler>(
+    pub(in crate::cm) fn create_qp<H: verbs::Handler>(
         self: &Arc<Self>,
         init: &QpInit<'_>,
         handler: Arc<H>,
@@ -73,7 +75,7 @@ impl IdInner {
         Ok(qp)
     }
 
-    pub(super) fn use_qp<H: verbs::Handler>(self: &Arc<Self>, qp: &Qp<H>) -> Result {
+    pub(in crate::cm) fn use_qp<H: verbs::Handler>(self: &Arc<Self>, qp: &Qp<H>) -> Result {
         let device = qp.device()?;
         let id = self.lock_without_qp()?;
         let connected = qp.qp_type() == QpType::Rc;
@@ -86,31 +88,35 @@ impl IdInner {
         Ok(())
     }
 
+    /// Returns the id's hold on its QP, if it has one.
+    pub(in crate::cm) fn loan(&self) -> Option<Loan> {
+        self.mailbox.lock().loan().cloned()
+    }
+
     /// Lets the QP send, since rdma_cm has made its connection. Sleeps.
-    pub(super) fn note_connected(&self) {
-        let loan = self.mailbox.lock().loan().cloned();
-        loan.inspect(Loan::note_connected);
+    pub(in crate::cm) fn note_connected(&self) {
+        self.loan().inspect(Loan::note_connected);
     }
 
     /// Notes a peer that serves no RDMA read.
-    pub(super) fn heed(&self, peer: &PeerParams) {
+    pub(in crate::cm) fn note_peer_depth(&self, peer: &PeerParams) {
         if let (0, Some(loan)) = (peer.initiator_depth, self.mailbox.lock().loan()) {
             loan.limit_reads(0);
         }
     }
 
     /// Checks that the id can send `message` with `params`. The result points into them.
-    pub(super) fn conn_param(
+    pub(in crate::cm) fn conn_param(
         &self,
         params: &ConnParams<'_>,
-        message: Message,
+        message: SetupMessage,
     ) -> Result<bindings::rdma_conn_param> {
-        let id = self.lock()?.fence();
+        let id = self.lock()?.lock_handler();
         let qp_num = self.mailbox.lock().qp().map(|qp| qp.num);
         let qp_num = match (qp_num, message) {
             (Some(num), _) => num,
             // A UD connect only asks for the peer's QP.
-            (None, Message::Connect) if id.is_datagram() => 0,
+            (None, SetupMessage::Connect) if id.is_datagram() => 0,
             (None, _) => return Err(EINVAL),
         };
         let mut raw = params.lower(&id, message, qp_num)?;

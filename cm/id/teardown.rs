@@ -34,16 +34,16 @@ use super::{
         Phase,
         Stage, //
     },
-    wire::Wire,
 };
 use crate::{
+    cm::proto::Wire,
     sys::{
         bindings,
         callback,
         explain,
         handle::Close, //
     },
-    verbs::Borrower,
+    verbs::Borrower, //
 };
 
 /// How long an event that is already queued in ib_cm or iw_cm may take to arrive.
@@ -113,7 +113,7 @@ impl IdInner {
     /// Lets the event arrive that has flushed the QP, if there is one.
     fn await_cause(&self, wire: Option<Wire>) {
         // On InfiniBand and RoCE, the flush and its report share one hold of the handler mutex.
-        drop(self.lock_any().map(CallGuard::fence));
+        drop(self.lock_any().map(CallGuard::lock_handler));
         // On iWARP the driver flushes, and its event is on its way through iw_cm's workqueue,
         // unless the consumer put its own QP into the error state during the handshake.
         if wire == Some(Wire::Mpa) {
@@ -136,7 +136,7 @@ impl IdInner {
         };
         // It fails only if there is no connection, or no device to end it.
         let _ = id.disconnect();
-        let id = id.fence();
+        let id = id.lock_handler();
         id.forget_qp();
         let (raw, iwarp) = (id.as_ptr(), id.wire() == Some(Wire::Mpa));
         let querying = self.mailbox.lock().is_querying();
@@ -145,7 +145,7 @@ impl IdInner {
         self.raw.store(core::ptr::null_mut(), Release);
         drop(id);
 
-        let loan = self.mailbox.lock().loan().cloned();
+        let loan = self.loan();
         // SAFETY: rdma_cm has forgotten the QP, and gets no further call that names its number.
         let end_loan = || loan.iter().for_each(|loan| unsafe { loan.end() });
         // ib_cm can wait for long, on a dead device for ever, and the buffers need not wait too.
@@ -182,7 +182,7 @@ impl Borrower for IdInner {
         // No call that would use the QP or its number starts on an id that is closing.
         self.as_arc_borrow().close();
         if let Ok(id) = self.lock_any() {
-            id.fence().forget_qp();
+            id.lock_handler().forget_qp();
         }
     }
 

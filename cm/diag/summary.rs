@@ -17,11 +17,11 @@ use kernel::{
     },
 };
 
-use super::{
-    addr::IbAddr,
-    id_ref::IdRef, //
-};
 use crate::{
+    cm::proto::{
+        IbAddr,
+        IdRef, //
+    },
     gid_cache::Gid,
     sys::{
         sockaddr::SockAddr,
@@ -68,7 +68,7 @@ pub(crate) struct Summary {
 }
 
 impl Summary {
-    pub(super) fn new(owner: Option<Name<56>>) -> Self {
+    pub(in crate::cm) fn new(owner: Option<Name<56>>) -> Self {
         static COUNT: Atomic<u64> = Atomic::new(0);
 
         Self {
@@ -85,12 +85,12 @@ impl Summary {
     }
 
     /// Notes the addresses that a call was given, in case it fails.
-    pub(super) fn aim(&mut self, local: Option<&SockAddr>, peer: Option<&SockAddr>) {
+    pub(in crate::cm) fn aim(&mut self, local: Option<&SockAddr>, peer: Option<&SockAddr>) {
         [self.local, self.peer] = [local, peer].map(|it| Address::of(it?.ip(), it?.ib()));
     }
 
     /// Copies from an id whose address is not being resolved.
-    pub(super) fn observe(&mut self, id: &IdRef) {
+    pub(in crate::cm) fn observe(&mut self, id: &IdRef) {
         let gids = id.gids();
         self.device = id.device().map(|it| it.name());
         self.port = id.port();
