@@ -8,7 +8,7 @@
 
 # shellcheck source=selftests/lib.sh
 . "$(dirname "$0")/lib.sh"
-. "$SELFTESTS/lib/leftovers.sh"
+. "$SELFTESTS/lib/careless.sh"
 
 HOST=192.0.2.1
 
@@ -23,6 +23,7 @@ fi
 
 # start DRIVER MODULE...: sets DEVICE to a new device at HOST, and loads the
 # modules. When the test ends they are unloaded, and nothing may be left of them.
+# It takes the place of the `start` of lib/careless.sh.
 start() {
 	local module
 
@@ -32,10 +33,6 @@ start() {
 		load "$module"
 	done
 	mark_log
-}
-
-careless() {
-	must rdma_rs_careless "$@"
 }
 
 # expect_logged PREFIX REGEX: waits for a message with PREFIX, and checks the rest of it.
