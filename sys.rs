@@ -13,6 +13,7 @@ pub(crate) mod handle;
 pub(crate) mod list;
 pub(crate) mod misc;
 pub mod net;
+pub(crate) mod packed;
 pub(crate) mod rcu;
 pub(crate) mod ring;
 pub(crate) mod route;
@@ -69,7 +70,7 @@ pub(crate) use lock_class;
 /// The workqueues and the module notifier. The fields drop in this order.
 pub(crate) struct Services {
     _notifier: unload::Notifier,
-    _queues: work::Queues,
+    _queues: work::Workqueues,
 }
 
 impl Services {
@@ -80,7 +81,7 @@ impl Services {
         // SAFETY: This runs once, and no callback has run yet.
         unsafe { callback::init() };
         // SAFETY: This runs once, and the result outlives every user of the queues.
-        let queues = unsafe { work::Queues::create() }?;
+        let queues = unsafe { work::Workqueues::create() }?;
         Ok(Self {
             // SAFETY: This runs once, and no hook exists yet.
             _notifier: unsafe { unload::Notifier::register() }?,

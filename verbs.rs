@@ -49,22 +49,24 @@
 //! | `ib_create_qp`, `ib_modify_qp` | [`Qp::new`], [`Qp::modify`] |
 //! | `ib_dma_map_single` and `ib_post_send` | [`Qp::post_send`] |
 //! | `ib_dma_map_single` and `ib_post_recv` | [`Qp::post_recv`] |
-//! | A mapping that stays, and `ib_dma_sync_single_for_*` | [`DmaBuffer`] |
+//! | A mapping that stays, and `ib_dma_sync_single_for_*` | [`Request`], [`DmaBuffer`], [`Pages::mapped`] |
 //! | `sg_list` of a request | [`SendSegments`], [`RecvSegments`] |
 //! | `struct scatterlist`, `sgl_alloc` | [`SgList`], [`SgTable`], [`Pages`] |
 //! | `rdma_rw_ctx_*` | [`Qp::post_read`], [`Qp::post_write`], [`Qp::post_write_and_send`] |
-//! | `IB_WR_RDMA_READ` and `IB_WR_RDMA_WRITE` of an `sg_list` | [`Qp::post_read_into`], [`SendRequest::write_to`], [`SendRequest::after_write`] |
 //! | `ib_mr_pool_*`, `IB_WR_REG_MR` | [`MrPool`], [`MrPool::expose`] |
+//! | A chain of `IB_WR_REG_MR` and `IB_WR_SEND`, and a count of its ends | [`MrPool::post_command`], [`MrPool::answer`] |
 //! | `IB_WR_LOCAL_INV`, `IB_WR_SEND_WITH_INV` | [`Exposure::invalidate`], [`SendRequest::invalidate`] |
 //! | `ib_cq_pool_get`, `ib_create_srq` | [`CqPool`], [`Srq`] |
 //! | `ib_cqe.done`, `struct ib_wc` | [`Handler`], [`Completion`] |
 //! | `ib_drain_qp` and `ib_destroy_qp` | [`Qp::close`], [`Qp::wait_closed`] |
+//! | `rdma_disconnect`, those two, and cancelling each command | [`Qp::disconnect`] |
 //! | `ib_dealloc_pd`, `ib_free_cq`, `rdma_destroy_ah` | `drop` |
 //!
 //! # Ownership
 //!
 //! Posting moves a buffer into the queue pair. It comes back exactly once: in a [`PostError`], or
-//! to the [`Handler`] with its completion, also when it is flushed.
+//! to the [`Handler`] with its completion, also when it is flushed. A buffer that peers can reach
+//! moves into an [`MrPool`] instead, and comes back to its [`ExposureHandler`].
 //!
 //! Handles can be dropped in any order and any context. An object keeps alive what it was made
 //! from, and is freed on a workqueue. Until then it delays the removal of its device.
@@ -81,7 +83,7 @@
 //! |---|---|
 //! | A send, receive, read or write | Its completion, a later one if it is unsignalled, or the destruction of the queue pair |
 //! | A read that fails on iWARP | The destruction of the queue pair, since the peer has a key to them |
-//! | An [`Exposure`] | A completed invalidation or the deregistration of its region |
+//! | An [`Exposure`], or one of a command | A completed invalidation or the deregistration of its region |
 //!
 //! - A key is valid on every queue pair of its protection domain. So no queue pair's end ends an
 //!   exposure, and a peer that is told of one can use it through any connection of that domain.
@@ -101,114 +103,81 @@
 //! - If the device refuses to end an access, the buffer is leaked and the log says so.
 
 mod ah;
-mod bounce;
-mod buffer;
-mod completion;
-mod composer;
 mod cq;
-mod cq_pool;
-mod create;
 mod deferred;
-mod dma_buffer;
-mod drain;
-mod exposure;
-mod handler;
+mod life;
 mod limits;
-mod loan;
-mod mapped_list;
-mod mapping;
-mod messages;
+mod mem;
 mod mr;
-mod mtu;
-mod multicast;
-mod pages;
 mod pd;
 mod pd_state;
-mod poller;
-mod post;
 mod qp;
-mod qp_attr;
-mod qp_init;
-mod qp_inner;
 mod quirks;
-mod recv_queue;
-mod regions;
-mod remote;
-mod rw;
-mod segments;
-mod send_queue;
-mod sg_list;
-mod slots;
 mod srq;
-mod srq_inner;
-mod stand_in;
-mod teardown;
-mod trailer;
-mod transfer;
-mod upcall;
+mod wr;
 
-pub use ah::Ah;
-pub use buffer::{
-    PostError,
-    RecvBuffer,
-    SendBuffer,
-    SendRequest, //
-};
-pub use completion::{
-    Completion,
-    QpEvent,
-    Status, //
-};
-pub use cq::{
-    Cq,
-    CqInit,
-    PollContext, //
-};
-pub use cq_pool::CqPool;
-pub use dma_buffer::DmaBuffer;
-pub use exposure::{
-    Exposure,
-    ExposureHandler,
-    MrPool, //
-};
-pub use handler::Handler;
-pub use limits::{
-    Capability,
-    Limits, //
-};
-pub use mr::Access;
-pub use pages::Pages;
-pub use pd::Pd;
-pub use qp::Qp;
-pub use qp_attr::{
-    QpAttr,
-    QpState, //
-};
-pub use qp_init::{
-    QpInit,
-    QpType, //
-};
-pub use remote::RemoteBuffer;
-pub use rw::Transfers;
-pub use segments::{
-    RecvSegments,
-    SendSegments, //
-};
-pub use send_queue::Room;
-pub use sg_list::{
-    SgList,
-    SgTable, //
-};
-pub use srq::{
-    Srq,
-    SrqEvent,
-    SrqHandler, //
+pub use self::{
+    ah::Ah,
+    cq::{
+        Completion,
+        Cq,
+        CqInit,
+        CqPool,
+        PollContext,
+        QpEvent,
+        Status, //
+    },
+    limits::{
+        Capability,
+        Limits, //
+    },
+    mem::{
+        DmaBuffer,
+        Pages,
+        RecvBuffer,
+        RecvSegments,
+        Request,
+        SendBuffer,
+        SendSegments,
+        SgList,
+        SgTable, //
+    },
+    mr::{
+        Exposer,
+        Exposure,
+        ExposureHandler,
+        MrPool, //
+    },
+    pd::Pd,
+    qp::{
+        Handler,
+        Qp,
+        QpAttr,
+        QpInit,
+        QpState,
+        QpType, //
+    },
+    srq::{
+        Srq,
+        SrqEvent,
+        SrqHandler, //
+    },
+    wr::{
+        Access,
+        PostError,
+        RemoteBuffer,
+        Room,
+        SendRequest,
+        Transfers, //
+    }, //
 };
 
 pub(crate) use self::{
-    create::ForId,
-    loan::Loan,
-    multicast::init,
-    qp_inner::Borrower,
+    qp::{
+        init,
+        CmOwner,
+        CmQpRef,
+        ForId, //
+    },
     quirks::Quirks, //
 };

@@ -88,11 +88,11 @@ impl RouteResolved {
             let id = inner.lock()?.lock_handler();
             inner.begin_handshake(id.wire());
             // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex
-            // held. `raw` points into `params`, and names a QP that the id has on loan.
+            // held. `raw` points into `params`, and names a QP that the id has on claim.
             let mut connect = || unsafe { bindings::rdma_connect_locked(id.as_ptr(), &mut raw) };
             // A failing siw connect releases a reference twice if the QP changes state meanwhile.
-            to_result(match inner.loan() {
-                Some(loan) => loan.without_changes(connect),
+            to_result(match inner.qp_ref() {
+                Some(qp_ref) => qp_ref.without_changes(connect),
                 None => connect(),
             })
         };

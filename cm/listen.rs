@@ -212,7 +212,7 @@ impl ConnectRequest {
             let id = inner.lock()?.lock_handler();
             inner.begin_handshake(id.wire());
             // SAFETY: By the invariants of `HandlerGuard` the id is valid and its handler mutex
-            // held. `raw` points into `params`, and names a QP that the id has on loan.
+            // held. `raw` points into `params`, and names a QP that the id has on claim.
             let mut accept = || unsafe { bindings::rdma_accept(id.as_ptr(), &mut raw) };
             // C accepts on the ordered workqueue that also wakes a local peer; we cannot.
             let status = match id

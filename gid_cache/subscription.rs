@@ -23,7 +23,7 @@ use crate::sys::{
     },
     work::{
         Purpose,
-        Seat, //
+        WorkSlot, //
     },
 };
 use kernel::{
@@ -92,7 +92,7 @@ struct Feed {
     backlog: SpinLock<Backlog>,
     #[pin]
     work: Work<Self>,
-    seat: Seat,
+    work_slot: WorkSlot,
     /// Completes when the subscriber has been dropped.
     #[pin]
     ended: Completion,
@@ -118,7 +118,7 @@ impl Listener for Feed {
 impl Feed {
     fn wake(self: &Arc<Self>) {
         // It fails only if a run is pending.
-        let _ = self.seat.queue().enqueue(self.clone());
+        let _ = self.work_slot.queue().enqueue(self.clone());
     }
 
     fn is_open(&self) -> bool {
@@ -235,12 +235,12 @@ impl Subscription {
             closed: false,
             receiver: None,
         };
-        let seat = Seat::take(Purpose::Handlers)?;
+        let work_slot = WorkSlot::take(Purpose::Handlers)?;
         let feed: Arc<Feed> = Arc::pin_init(
             pin_init!(Feed {
                 backlog <- new_spinlock!(backlog),
                 work <- new_work!("Subscription::work"),
-                seat,
+                work_slot,
                 ended <- Completion::new(),
             }),
             GFP_KERNEL,

@@ -174,6 +174,17 @@ missed_flush() {
 	await_report flushed=6
 }
 
+# Only a queue with room, and with requests that have not been flushed yet, gets a marker.
+refused_marker() {
+	hardware qp "$IP" workqueue plain
+	hardware init
+	hardware error
+	habit "$adapter" misses_flush
+	hardware recv 3
+	cure "$adapter" misses_flush
+	closes_despite failed_post_completes idle sending
+}
+
 serialised_posts() {
 	habit "$adapter" unlocked_posts
 	hardware qp "$IP" workqueue unordered
@@ -263,6 +274,6 @@ th "dead firmware: the device is removed" removed_dead detached
 th "dead, with a drain of its own: the device is removed" removed_dead internal_error own_drain
 th "dead firmware: the consumer unloads" unloaded_dead detached
 th "dead, with a drain of its own: the consumer unloads" unloaded_dead internal_error own_drain
-th "a drain ends although its posts fail and yet complete" closes_despite failed_post_completes idle sending
+th "a drain ends although its posts fail and yet complete" refused_marker
 th "a refused post that yet completes gives no buffer back twice" ghost
 run_tests

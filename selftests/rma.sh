@@ -179,16 +179,27 @@ done <<-EOF
 	segments      a message is any range of several segments
 	inline        an inline send arrives, up to its limit
 	unsignalled   unsignalled sends come back in order, also at the close
-	write_to      a send's segments can be written, with an immediate where there is one
+	write_immediate a write has an immediate, where there is one
 	bad_messages  a bad send or receive is refused with its buffer
 	sizes         reads, writes and chains move the right bytes, from 1 to 72 pages
 	tables        kmalloc and vmalloc memory is read and written without a copy
 	room          a full send queue says so, and tells of room
 	depth_zero    a read on a connection of depth 0 fails at once
 	bad_transfers a bad transfer is refused with its buffer
-	after_write   a send follows a write of its first segments
-	pair_room     such a pair takes two of the depth, and a bad one is refused
-	read_into     a read fills segments, except on iWARP
+	several       one read or write names several buffers of the peer's
+	requests      a request that is prepared once is posted many times, in both roles
+	pair          a send follows a write of prepared pages, with each of its options
+	pair_room     unsignalled pairs never take all transfers for good
+	any_context   each kind of transfer is posted under a spinlock
+	foreign_pages pages that C owns are read into, sent, exposed and written
+	answered      a command comes back once, after its answer, with up to two exposures
+	overtaken     an answer that overtakes the send's completion waits for that
+	bad_commands  a bad command or answer is refused, and uses nothing up
+	unanswered    commands come back when their peer goes
+	disconnect    one call ends a connection and has every buffer back, without the id's handler
+	own_answer    that call is refused inside an answer, which it would wait for
+	drained       a close reports what the device had finished, before the queue pair goes
+	handler_runs  a close waits for the last handler
 	local         an invalidation or a drop gives the buffer back, and the key changes
 	remote        a send that invalidates is matched to its exposure
 	outlives      an exposure outlives its queue pair
@@ -213,6 +224,8 @@ done
 t "dma: inline bytes are mapped for a driver that has no inline sends" despite ignores_inline inline
 t "dma: a chain that is taken by half closes its queue pair, and comes back" despite breaks_chains broken_chain
 t "dma: so does a write whose send is refused" despite breaks_chains broken_pair
+t "dma: and a command whose send is refused" despite breaks_chains broken_command
+t "dma: a send that is queued and then fails keeps its buffer until it has ended" despite fails_to_start unstarted
 t "dma: a pool recovers when the device has regions again" out_of_regions
 t "six consumers work at once" together 6 one_of_six
 t "dead firmware: every kind of request comes back" closed_dead detached

@@ -118,7 +118,7 @@ t "a late write fails although its key has come round" run_case dma wrapped
 t "a region's successor has another key, and an address that cannot be foreseen" despite repeats_keys replaced
 t "hns is never asked for a local invalidation" invalidates_as_hns atomic
 t "hns does not sleep in an exposure under a spinlock" posing dma hns despite allocates_to_map atomic
-t "hns's write with an immediate is not taken for a message" despite imm_opcode write_to
+t "hns's write with an immediate is not taken for a message" despite imm_opcode write_immediate
 t "ocrdma, whose regions cannot have another address, gets no pool" posing dma ocrdma run_case dma no_pool
 t "regions have a page size that the device has" small_pages
 t "nothing is sent before the connection, by a driver that would take it" early_sends
@@ -131,6 +131,8 @@ for kind in "${KINDS[@]}"; do
 done
 t "dma: bytes that may share a cache line are not given to the device" despite incoherent filled
 t "dma: lists with gaps are read where long ones are registered" registered dma filled 8
+t "dma: registered reads name several buffers of the peer's" registered dma several 5
+t "moving: prepared pages are synced wherever their bounce buffers are" run_case moving any_context
 t "dma: a read that is longer than a region takes two" registered dma long_read 3
 t "moving: lists of pages work, whose first and last a bounce buffer moves" registered moving sizes 12
 slow_kernel || t "merging: a segment is cut where a region is full" registered merging long_read 3

@@ -51,7 +51,7 @@ pub(crate) enum Source {
     Client,
     /// A workqueue or a poll, with no lock of ib_core's.
     Event,
-    /// The `with_raw` of the object at this address. It is no callback but to that object.
+    /// A call such as `with_raw`, of the object at this address. It is no callback but to that object.
     Lender(usize),
 }
 
@@ -63,7 +63,8 @@ impl Source {
 
 const NOBODY: usize = 0;
 
-fn this_task() -> usize {
+#[inline]
+pub(crate) fn this_task() -> usize {
     Task::current_raw().addr()
 }
 
@@ -118,11 +119,13 @@ impl Caller {
     }
 
     /// Names the current task, unless somebody is named. Success orders as taking a lock does.
+    #[inline]
     pub(crate) fn try_claim(&self) -> bool {
         self.who.cmpxchg(NOBODY, this_task(), Acquire).is_ok()
     }
 
     /// Names nobody.
+    #[inline]
     pub(crate) fn release(&self) {
         self.who.store(NOBODY, Release);
     }
@@ -168,7 +171,7 @@ pub(crate) fn in_client() -> bool {
     is_running(|source| source == Source::Client)
 }
 
-/// Tells whether the current task is inside the `with_raw` of `object`.
+/// Tells whether the current task is inside a call such as `with_raw` of `object`.
 pub(crate) fn is_lent<T>(object: &T) -> bool {
     is_running(|source| source == Source::lender(object))
 }

@@ -57,6 +57,15 @@ impl Gate {
         self.update(|state| state + 1)
     }
 
+    /// Drops a guard that was forgotten.
+    ///
+    /// # Safety
+    ///
+    /// There is such a guard of this gate, for which this has not been called.
+    pub(crate) unsafe fn leave(&self) {
+        drop(GateGuard(self));
+    }
+
     /// Closes the gate, and waits until no guard is out. Sleeps.
     pub(crate) fn close(&self) {
         // The guard that this drops is the count of the open gate.

@@ -106,10 +106,12 @@ impl Bell {
         unsafe { bindings::complete(self.raw.get()) };
     }
 
-    /// Waits for a ring, for up to `timeout`. Sleeps, and ignores signals.
-    pub(crate) fn wait(&self, timeout: Msecs) {
+    /// Waits for a ring, for up to `timeout`, and returns whether one came. Sleeps, and ignores signals.
+    pub(crate) fn wait(&self, timeout: Msecs) -> bool {
         // SAFETY: `raw` is initialised by the type invariants.
-        unsafe { bindings::wait_for_completion_timeout(self.raw.get(), msecs_to_jiffies(timeout)) };
+        unsafe {
+            bindings::wait_for_completion_timeout(self.raw.get(), msecs_to_jiffies(timeout)) != 0
+        }
     }
 }
 

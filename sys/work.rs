@@ -4,7 +4,7 @@
 //!
 //! A workqueue runs a limited number of items at once. Handlers may wait for each other, and
 //! teardown waits for peers, so any limit could be used up by waiters. Therefore each object takes a
-//! [`Seat`] on a queue when it is made, no queue has more seats than it can serve at once, and
+//! [`WorkSlot`] on a queue when it is made, no queue has more slots than it can serve at once, and
 //! another queue is added when all are taken.
 //!
 //! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
@@ -41,54 +41,69 @@ pub(crate) enum Purpose {
     Teardown,
 }
 
-/// One workqueue and its seats.
+impl Purpose {
+    /// Calls `work`. What teardown allocates starts no I/O, which could be waiting for that teardown.
+    pub(crate) fn run<R>(self, work: impl FnOnce() -> R) -> R {
+        if self == Self::Handlers {
+            return work();
+        }
+        // SAFETY: It has no preconditions.
+        let flags = unsafe { bindings::noio_begin() };
+        let result = work();
+        // SAFETY: These are the flags that were saved above.
+        unsafe { bindings::noio_end(flags) };
+        result
+    }
+}
+
+/// One workqueue and its slots.
 ///
 /// # Invariants
 ///
-/// `raw` is a workqueue until [`Queues`] drops. The lane itself is freed only after every lane's
+/// `raw` is a workqueue until [`Workqueues`] drops. The queue itself is freed only after every queue's
 /// work has ended.
-struct Lane {
+struct Workqueue {
     raw: NonNull<bindings::workqueue_struct>,
     purpose: Purpose,
     taken: Atomic<u32>,
 }
 
 // SAFETY: Any thread may use or destroy a workqueue.
-unsafe impl Send for Lane {}
+unsafe impl Send for Workqueue {}
 
 global_lock! {
-    // SAFETY: `Queues::create` initialises it before the first seat is taken.
-    unsafe(uninit) static LANES: Mutex<KVec<KBox<Lane>>> = KVec::new();
+    // SAFETY: `Workqueues::create` initialises it before the first slot is taken.
+    unsafe(uninit) static WORKQUEUES: Mutex<KVec<KBox<Workqueue>>> = KVec::new();
 }
 
-/// The first lane, which also runs the items that never wait for another.
-static FIRST: Atomic<*const Lane> = Atomic::new(ptr::null());
+/// The first queue, which also runs the items that never wait for another.
+static FIRST: Atomic<*const Workqueue> = Atomic::new(ptr::null());
 
-impl Lane {
-    fn add(lanes: &mut KVec<KBox<Self>>, purpose: Purpose) -> Result<NonNull<Self>> {
+impl Workqueue {
+    fn add(queues: &mut KVec<KBox<Self>>, purpose: Purpose) -> Result<NonNull<Self>> {
         let (name, flags) = match purpose {
             Purpose::Handlers => (c"rdma_cm_rs", 0),
             Purpose::Teardown => (c"rdma_cm_rs_close", bindings::wq_flags_WQ_MEM_RECLAIM),
         };
-        lanes.reserve(1, GFP_KERNEL)?;
+        queues.reserve(1, GFP_KERNEL)?;
         let memory = KBox::new_uninit(GFP_KERNEL)?;
         // SAFETY: The name is a C string.
         let raw = unsafe { bindings::alloc_unbound_workqueue(name.as_char_ptr(), flags) };
-        // INVARIANT: `raw` was just allocated, and only `Queues` takes a lane off the list.
-        let lane = Self {
+        // INVARIANT: `raw` was just allocated, and only `Workqueues` takes a queue off the list.
+        let queue = Self {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             purpose,
             taken: Atomic::new(0),
         };
-        lanes.push_within_capacity(KBox::write(memory, lane))?;
-        lanes
+        queues.push_within_capacity(KBox::write(memory, queue))?;
+        queues
             .last()
-            .map(|lane| NonNull::from(&**lane))
+            .map(|queue| NonNull::from(&**queue))
             .ok_or(ENOMEM)
     }
 
-    /// Returns how many seats a lane has.
-    fn seats() -> u32 {
+    /// Returns how many slots a queue has.
+    fn slots() -> u32 {
         // An item that is queued while it runs counts twice. The limit is shared out among the NUMA
         // nodes by their CPUs, so allow for a node of half the average size.
         // SAFETY: It has no preconditions.
@@ -106,37 +121,37 @@ impl Lane {
 }
 
 /// Owns the workqueues. Dropping it waits for all work and all RCU callbacks.
-pub(super) struct Queues(());
+pub(super) struct Workqueues(());
 
-impl Queues {
+impl Workqueues {
     /// # Safety
     ///
     /// Call once. The rest of this module is used only while the result lives.
     pub(super) unsafe fn create() -> Result<Self> {
-        // SAFETY: This runs once, and nothing has locked `LANES` yet.
-        unsafe { LANES.init() };
+        // SAFETY: This runs once, and nothing has locked `WORKQUEUES` yet.
+        unsafe { WORKQUEUES.init() };
         let this = Self(());
-        let first = Lane::add(&mut LANES.lock(), Purpose::Handlers)?;
+        let first = Workqueue::add(&mut WORKQUEUES.lock(), Purpose::Handlers)?;
         FIRST.store(first.as_ptr().cast_const(), Relaxed);
-        Lane::add(&mut LANES.lock(), Purpose::Teardown)?;
+        Workqueue::add(&mut WORKQUEUES.lock(), Purpose::Teardown)?;
         Ok(this)
     }
 }
 
-impl Drop for Queues {
+impl Drop for Workqueues {
     fn drop(&mut self) {
-        let lanes = core::mem::take(&mut *LANES.lock());
-        // The first lane goes last, since what ends on the others leaves its drops there.
-        for lane in lanes.iter().rev() {
-            // SAFETY: `raw` is a workqueue by the invariants of `Lane`, and no consumer is left.
-            unsafe { bindings::destroy_workqueue(lane.raw.as_ptr()) };
+        let queues = core::mem::take(&mut *WORKQUEUES.lock());
+        // The first queue goes last, since what ends on the others leaves its drops there.
+        for queue in queues.iter().rev() {
+            // SAFETY: `raw` is a workqueue by the invariants of `Workqueue`, and no consumer is left.
+            unsafe { bindings::destroy_workqueue(queue.raw.as_ptr()) };
         }
         rcu_barrier();
     }
 }
 
-fn first() -> &'static Lane {
-    // SAFETY: `Queues::create` stored a lane, which lives for as long as this module is used.
+fn first() -> &'static Workqueue {
+    // SAFETY: `Workqueues::create` stored a queue, which lives for as long as this module is used.
     unsafe { &*FIRST.load(Relaxed) }
 }
 
@@ -149,43 +164,44 @@ pub(crate) fn drops() -> &'static Queue {
 ///
 /// # Invariants
 ///
-/// It is counted in `taken` of a lane on [`LANES`].
-pub(crate) struct Seat(NonNull<Lane>);
+/// It is counted in `taken` of a queue on [`WORKQUEUES`].
+pub(crate) struct WorkSlot(NonNull<Workqueue>);
 
 // SAFETY: It shares only a workqueue and an atomic.
-unsafe impl Send for Seat {}
+unsafe impl Send for WorkSlot {}
 // SAFETY: It shares only a workqueue and an atomic.
-unsafe impl Sync for Seat {}
+unsafe impl Sync for WorkSlot {}
 
-impl Seat {
+impl WorkSlot {
     /// Sleeps.
     pub(crate) fn take(purpose: Purpose) -> Result<Self> {
-        let seats = Lane::seats();
-        let mut lanes = LANES.lock();
-        let has_room =
-            |lane: &&KBox<Lane>| lane.purpose == purpose && lane.taken.load(Relaxed) < seats;
-        let seat = Self(match lanes.iter().find(has_room) {
-            Some(lane) => NonNull::from(&**lane),
-            None => Lane::add(&mut lanes, purpose)?,
+        let slots = Workqueue::slots();
+        let mut queues = WORKQUEUES.lock();
+        let has_room = |queue: &&KBox<Workqueue>| {
+            queue.purpose == purpose && queue.taken.load(Relaxed) < slots
+        };
+        let slot = Self(match queues.iter().find(has_room) {
+            Some(queue) => NonNull::from(&**queue),
+            None => Workqueue::add(&mut queues, purpose)?,
         });
-        // INVARIANT: The lane is on the list.
-        seat.lane().taken.add(1, Relaxed);
-        Ok(seat)
+        // INVARIANT: The queue is on the list.
+        slot.home().taken.add(1, Relaxed);
+        Ok(slot)
     }
 
-    fn lane(&self) -> &Lane {
-        // SAFETY: By the invariants of `Lane` it outlives all work, and so every seat's owner.
+    fn home(&self) -> &Workqueue {
+        // SAFETY: By the invariants of `Workqueue` it outlives all work, and so every slot's owner.
         unsafe { self.0.as_ref() }
     }
 
     pub(crate) fn queue(&self) -> &Queue {
-        self.lane().queue()
+        self.home().queue()
     }
 }
 
-impl Drop for Seat {
+impl Drop for WorkSlot {
     fn drop(&mut self) {
-        self.lane().taken.fetch_sub(1, Relaxed);
+        self.home().taken.fetch_sub(1, Relaxed);
     }
 }
 

@@ -65,8 +65,8 @@ impl Ah {
         self.0.raw.cast()
     }
 
-    /// Returns the `struct ib_ah` if it belongs to `pd`.
-    pub(super) fn within(&self, pd: *mut bindings::ib_pd) -> Option<*mut bindings::ib_ah> {
-        (self.0.pd.as_ptr() == pd).then_some(self.0.raw)
+    /// Returns the `struct ib_ah` if it belongs to the protection domain at the address `pd`.
+    pub(crate) fn within(&self, pd: usize) -> Option<*mut bindings::ib_ah> {
+        (self.0.pd.as_ptr().addr() == pd).then_some(self.0.raw)
     }
 }

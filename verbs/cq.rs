@@ -1,28 +1,60 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
+//! Completion queues, their pool, and completions. This knows of no queue pair.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use super::{
-    deferred::Deferred,
-    pd::Owner,
-    poller::Poller,
-    Limits,
-    Quirks, //
+mod completion;
+mod poller;
+mod pool;
+
+pub use self::{
+    completion::{
+        Completion,
+        QpEvent,
+        Status, //
+    },
+    pool::CqPool, //
 };
+
+pub(crate) use self::{
+    completion::c_enum,
+    poller::Poller, //
+};
+
 use crate::{
+    ah_attr::{
+        AhAttr,
+        Origin, //
+    },
     compat::{
-        synchronize_rcu,
-        SOFTIRQS_OVERLAP, //
+        synchronize_rcu, //
+        SOFTIRQS_OVERLAP,
     },
     device::{
         Device,
         DeviceRef, //
     },
-    sys::bindings,
+    sys::{
+        bindings,
+        callback::{
+            Caller,
+            Source, //
+        },
+        read_once, //
+    },
+    verbs::{
+        deferred::Deferred,
+        pd::Creator,
+        pd_state::PdState, //
+        Limits,
+        Quirks,
+    }, //
 };
-use core::ptr;
+use core::{
+    cell::UnsafeCell,
+    ptr, //
+};
 use kernel::{
     error::from_err_ptr,
     prelude::*,
@@ -31,8 +63,14 @@ use kernel::{
             Atomic,
             Relaxed, //
         },
+        new_mutex, //
         Arc,
+        Mutex,
     },
+    time::{
+        delay::fsleep, //
+        Delta,
+    }, //
     ModuleMetadata,
 };
 
@@ -44,6 +82,9 @@ const WORK_BUDGET: u32 = 1 << 16;
 
 /// How many completions a sweep handles before it lets softirqs run.
 const SWEEP_BUDGET: u16 = 64;
+
+/// How many completions a direct poll asks the driver for at once.
+const BATCH: c_int = 8;
 
 /// Where a completion queue calls its handlers, as `enum ib_poll_context`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -104,7 +145,8 @@ impl CqInit {
 /// # Invariants
 ///
 /// `raw` is a completion queue of `owner.device`, of `size` entries and polled in `poll_context`,
-/// that this value owns. Each queue pair that uses it holds a [`Reservation`].
+/// that this value owns. Each queue pair that uses it holds a [`Reservation`]. If it is polled
+/// directly, `batch` has [`BATCH`] entries.
 struct Queue {
     raw: *mut bindings::ib_cq,
     poll_context: PollContext,
@@ -112,13 +154,48 @@ struct Queue {
     vector: u32,
     unreserved: Atomic<u32>,
     poller: Arc<Poller>,
-    owner: Owner,
+    /// Room for the completions of a direct poll. It is the poller's.
+    batch: UnsafeCell<KVec<bindings::ib_wc>>,
+    owner: Creator,
 }
 
 // SAFETY: A completion queue can be freed by any task.
 unsafe impl Send for Queue {}
 // SAFETY: `poller` serialises polling, and the rest is immutable or atomic.
 unsafe impl Sync for Queue {}
+
+impl Queue {
+    /// Does what `ib_process_cq_direct` does, which spends most of a short poll on clearing its stack.
+    ///
+    /// # Safety
+    ///
+    /// It is polled directly, and by nothing else meanwhile.
+    #[inline(always)]
+    unsafe fn poll(&self, budget: u16) -> usize {
+        // SAFETY: The caller has it to itself.
+        let batch = unsafe { &mut *self.batch.get() }.as_mut_ptr();
+        let mut left = c_int::from(budget);
+        // SAFETY: The queue is valid by the type invariants, and keeps its device.
+        while let Some(poll) = unsafe { (*(*self.raw).device).ops.poll_cq } {
+            // SAFETY: The queue is valid, and by the type invariants the batch has room for that many.
+            let count = unsafe { poll(self.raw, left.min(BATCH), batch) };
+            for wc in (0..count).map(|at| batch.wrapping_add(at as usize)) {
+                // SAFETY: The driver has filled it in. Completions of kernel queues carry `wr_cqe`.
+                let cqe = unsafe { (*wc).__bindgen_anon_1.wr_cqe };
+                // SAFETY: Whoever posts a request keeps its `wr_cqe` until it has completed.
+                if let Some(done) = unsafe { cqe.as_ref() }.and_then(|it| it.done) {
+                    // SAFETY: This is the completion of that request.
+                    unsafe { done(self.raw, wc) };
+                }
+                left = left.wrapping_sub(1);
+            }
+            if count < BATCH || left == 0 {
+                break;
+            }
+        }
+        c_int::from(budget).wrapping_sub(left) as usize
+    }
+}
 
 impl Drop for Queue {
     fn drop(&mut self) {
@@ -155,8 +232,8 @@ impl Cq {
 
     #[inline(never)]
     #[track_caller]
-    pub(super) fn create(device: &Device, name: &CStr, init: CqInit) -> Result<Self> {
-        let owner = Owner::new(device, name)?;
+    pub(crate) fn create(device: &Device, name: &CStr, init: CqInit) -> Result<Self> {
+        let owner = Creator::new(device, name)?;
         let limits = Limits::of(device);
         if !(1..=limits.max_cqe).contains(&init.entries) || init.vector >= limits.completion_vectors
         {
@@ -174,6 +251,8 @@ impl Cq {
             .saturating_mul(1 + u32::from(Quirks::of(device).completes_early));
         let size = size.saturating_add(MARKER_ROOM).min(limits.max_cqe);
         let (entries, vector) = (size.try_into()?, init.vector.try_into()?);
+        let batch = BATCH as usize * usize::from(init.poll_context == PollContext::Direct);
+        let batch = UnsafeCell::new(KVec::from_elem(Default::default(), batch, GFP_KERNEL)?);
         let poller: Arc<Poller> = Arc::pin_init(Poller::new(), GFP_KERNEL)?;
         let (device, name) = (device.as_ptr(), owner.name.as_char_ptr());
         // SAFETY: The device is registered and has kernel verbs. The name outlives the queue.
@@ -195,6 +274,7 @@ impl Cq {
             vector: init.vector,
             unreserved: Atomic::new(init.entries),
             poller,
+            batch,
             owner,
         })
         .map(|queue| Self(queue, None))
@@ -206,6 +286,7 @@ impl Cq {
     /// One task polls at a time, so completions keep their order. While another does, and inside a
     /// handler of this queue, the answer is 0. Fails with `EINVAL` unless the queue is
     /// [`PollContext::Direct`].
+    #[inline]
     pub fn poll(&self, budget: u16) -> Result<usize> {
         if self.0.poll_context != PollContext::Direct {
             return Err(EINVAL);
@@ -213,7 +294,10 @@ impl Cq {
         if budget == 0 {
             return Ok(0);
         }
-        Ok(self.0.poller.try_poll(|| self.process(budget)).unwrap_or(0))
+        let queue = &*self.0;
+        // SAFETY: It is a direct queue, and the poller keeps all others out.
+        let poll = || unsafe { queue.poll(budget) };
+        Ok(queue.poller.try_poll(poll).unwrap_or(0))
     }
 
     /// The caller keeps other pollers out.
@@ -224,14 +308,14 @@ impl Cq {
     }
 
     /// Calls `f` while no other drain, and no [`Cq::poll`], uses the queue. Sleeps.
-    pub(super) fn alone(&self, f: impl FnOnce()) {
+    pub(crate) fn alone(&self, f: impl FnOnce()) {
         self.0
             .poller
             .alone(self.0.poll_context == PollContext::Direct, f);
     }
 
     /// Calls `f`, which runs handlers of this queue, where a softirq of it cannot interrupt them.
-    pub(super) fn as_handler<R>(&self, f: impl FnOnce() -> R) -> R {
+    pub(crate) fn as_handler<R>(&self, f: impl FnOnce() -> R) -> R {
         if self.0.poll_context != PollContext::Softirq {
             return f();
         }
@@ -246,7 +330,7 @@ impl Cq {
     /// Returns once each completion that is in the queue, or being handled, has been handled.
     ///
     /// It needs no interrupt from the device. Sleeps.
-    pub(super) fn sweep(&self) {
+    pub(crate) fn sweep(&self) {
         let raw = self.0.raw;
         let process_all = || {
             for _ in 0..self.0.size.div_ceil(SWEEP_BUDGET.into()) {
@@ -300,15 +384,15 @@ impl Cq {
         self.as_ptr().cast()
     }
 
-    pub(super) fn as_ptr(&self) -> *mut bindings::ib_cq {
+    pub(crate) fn as_ptr(&self) -> *mut bindings::ib_cq {
         self.0.raw
     }
 
-    pub(super) fn poll_context(&self) -> PollContext {
+    pub(crate) fn poll_context(&self) -> PollContext {
         self.0.poll_context
     }
 
-    pub(super) fn poller(&self) -> Arc<Poller> {
+    pub(crate) fn poller(&self) -> Arc<Poller> {
         self.0.poller.clone()
     }
 
@@ -319,7 +403,7 @@ impl Cq {
     }
 
     /// Returns a handle that has `entries` of this one's to itself, or fails with `ENOSPC`. Sleeps.
-    pub(super) fn share(&self, entries: u32) -> Result<Self> {
+    pub(crate) fn share(&self, entries: u32) -> Result<Self> {
         let share = Share {
             unreserved: Atomic::new(entries),
             _whole: self.reserve(entries)?,
@@ -328,7 +412,7 @@ impl Cq {
     }
 
     /// Sets `entries` aside for one work queue, or fails with `ENOSPC`.
-    pub(super) fn reserve(&self, entries: u32) -> Result<Reservation> {
+    pub(crate) fn reserve(&self, entries: u32) -> Result<Reservation> {
         let unreserved = self.unreserved();
         let mut old = unreserved.load(Relaxed);
         while let Err(now) =
@@ -344,8 +428,8 @@ impl Cq {
 }
 
 /// Room in a completion queue. An overflow would lose completions, and their buffers with them.
-pub(super) struct Reservation {
-    pub(super) cq: Cq,
+pub(crate) struct Reservation {
+    pub(crate) cq: Cq,
     entries: u32,
 }
 

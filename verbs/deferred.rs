@@ -48,14 +48,14 @@ impl<T: Send + 'static> Drop for Sender<T> {
 }
 
 /// A shared `T` that is dropped on the module's workqueue.
-pub(super) struct Deferred<T: Send + 'static>(Arc<Sender<T>>);
+pub(crate) struct Deferred<T: Send + 'static>(Arc<Sender<T>>);
 
 impl<T: Send + 'static> Deferred<T> {
     /// Sleeps. On failure `value` is dropped at once.
     ///
     /// Callers must be neither generic nor inlined, so that the work function is this module's
     /// code and outlives any consumer.
-    pub(super) fn new(value: T) -> Result<Self> {
+    pub(crate) fn new(value: T) -> Result<Self> {
         let work = KBox::pin_init(
             pin_init!(DropWork {
                 value,

@@ -1,283 +1,246 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One memory region for fast registration.
+//! Memory that a peer can reach: the pool of regions, and exposures. This uses `mem` and `wr`.
+//!
+//! The [parent module](super) has the safety argument. `qp/exposing.rs` has the calls that take a
+//! queue pair.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use super::{
-    mapped_list::{
-        Cursor,
-        MappedList,
-        Span, //
-    },
-    pd_state::{
-        random,
-        PdState, //
-    },
-    sg_list::RawList,
-    stand_in::Duty,
-    Pd,
-    Quirks,
-    RemoteBuffer, //
+mod lease;
+mod place;
+mod regions;
+mod upkeep;
+
+pub use self::lease::Exposer;
+
+pub(crate) use self::{
+    lease::Carrier,
+    place::Input,
+    regions::Regions, //
+};
+
+use self::{
+    place::MAX_LISTS,
+    regions::{
+        Buffers,
+        Place, //
+    }, //
 };
 use crate::{
     compat::{
-        Direction,
-        DMA_BIDIRECTIONAL,
-        DMA_FROM_DEVICE,
-        DMA_TO_DEVICE, //
+        new_spinlock_irq, //
+        SpinLockIrq,
+        EOPNOTSUPP,
+        ESHUTDOWN,
     },
-    sys::bindings,
+    sys::{
+        bindings,
+        handle::Handle,
+        packed::{
+            Packed,
+            Word, //
+        },
+        read_once,
+        unload::Consumer,
+        wait::{
+            explain,
+            explain_steps, //
+            Watch,
+        },
+        work::Purpose, //
+    },
+    verbs::{
+        deferred::Deferred,
+        life::{
+            Managed,
+            Tend, //
+        },
+        mem::*,
+        pd_state::PdState,
+        wr::*, //
+        Capability,
+        Limits,
+        Pd,
+    }, //
 };
-use core::ptr;
+use core::{
+    cell::UnsafeCell,
+    marker::PhantomData,
+    mem::{
+        self, //
+        MaybeUninit,
+    },
+    ptr, //
+};
 use kernel::{
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
-    page::{
-        PAGE_SHIFT,
-        PAGE_SIZE, //
-    },
+    alloc::Flags,
     prelude::*,
-    sync::Arc, //
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Full,
+            Relaxed, //
+        },
+        new_mutex, //
+        Arc,
+        Mutex,
+    },
+    task::might_sleep,
+    time::{
+        delay::fsleep, //
+        Delta,
+    },
+    workqueue::new_work, //
 };
 
-/// What a peer may do with exposed memory, as `enum ib_access_flags`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Access {
-    /// It may read: `IB_ACCESS_REMOTE_READ`.
-    Read,
-    /// It may write: `IB_ACCESS_REMOTE_WRITE`.
-    Write,
-    /// It may do both.
-    ReadWrite,
+/// The consumer's side of an [`MrPool`].
+pub trait ExposureHandler: Send + Sync + 'static {
+    /// What owns exposed memory, and the message of a command.
+    type Buffer: Send + 'static;
+
+    /// Takes back a buffer that no peer and no device can reach any more. This is the only way back,
+    /// on every transport, for an exposure and for a command.
+    ///
+    /// Its place is free again, unless a region was deregistered and the device has no other. A call
+    /// that then fails with `EBUSY` has the pool ask the device again.
+    ///
+    /// This runs as a completion of a queue pair of the pool does, inside [`MrPool::answer`], or in a
+    /// task that serves memory reclaim. Calls may overlap. It may expose, post and drop handles.
+    fn returned(&self, buffer: Self::Buffer);
 }
 
-impl Access {
-    pub(super) fn to_raw(self) -> (c_int, Direction) {
-        const READ: u32 = bindings::ib_access_flags_IB_ACCESS_REMOTE_READ;
-        const WRITE: u32 = bindings::ib_access_flags_IB_ACCESS_REMOTE_WRITE
-            | bindings::ib_access_flags_IB_ACCESS_LOCAL_WRITE;
+struct Lender<H: ExposureHandler> {
+    handler: Arc<H>,
+    _storage: Storage<H::Buffer>,
+}
 
-        let (flags, direction) = match self {
-            Self::Read => (READ, DMA_TO_DEVICE),
-            Self::Write => (WRITE, DMA_FROM_DEVICE),
-            Self::ReadWrite => (READ | WRITE, DMA_BIDIRECTIONAL),
-        };
-        (flags as c_int, direction)
+impl<H: ExposureHandler> Buffers for Lender<H> {
+    unsafe fn give_back(&self, regions: &Regions, place: &Place, is_whole: bool) {
+        // SAFETY: The caller vouches that the place is in our storage, and has a buffer.
+        let buffer = unsafe { regions.storage.at(place.index).cast::<H::Buffer>().read() };
+        regions.vacate(place, is_whole);
+        self.handler.returned(buffer);
     }
 }
 
-/// A `struct ib_mr`. Dropping it leaks it.
+/// A counted handle to memory regions for fast registration, as from `ib_mr_pool_init`.
+///
+/// The pool has a number of *places*. Each holds one buffer at a time, which is an [`Exposure`]'s or a
+/// command's, and has the regions for it.
+///
+/// It is closed by [`MrPool::close`], when its last handle and its last [`Exposure`] have dropped, or
+/// when the module of `H` unloads. Everything but its creation works in any context.
 ///
 /// # Invariants
 ///
-/// `raw` is a region of type `IB_MR_TYPE_MEM_REG` that this value owns, with room for `room` of the
-/// device's pages. Its protection domain stays until [`Self::destroy`].
-pub(super) struct Mr {
-    raw: *mut bindings::ib_mr,
-    room: u32,
-    /// What its latest address was made from.
-    nonce: u64,
+/// The storage of `regions` is for an `H::Buffer`.
+pub struct MrPool<H: ExposureHandler> {
+    pub(crate) regions: Handle<Regions>,
+    _handler: PhantomData<fn(H) -> H>,
 }
 
-// SAFETY: Any task may use and deregister a region.
-unsafe impl Send for Mr {}
+impl<H: ExposureHandler> MrPool<H> {
+    /// Allocates `count` places, each with a region for a list of up to `pages` entries.
+    ///
+    /// Give it to queue pairs with [`QpInit::regions`]. Sleeps. Fails with `EOPNOTSUPP` without
+    /// [`Capability::MemoryManagement`] and on ocrdma, whose regions cannot have a secret address.
+    /// Fails with `EINVAL` if a number is 0 or beyond the device's [`Limits`], and with `ESHUTDOWN`
+    /// once the exit function of the caller's module has returned.
+    ///
+    /// [`QpInit::regions`]: super::QpInit::regions
+    pub fn new(pd: &Pd, count: u32, pages: u32, handler: Arc<H>) -> Result<Self> {
+        Self::with_lists(pd, count, 1, pages, handler)
+    }
 
-/// What registers a region, and what then names it.
-pub(super) struct Registration {
-    pub(super) wr: bindings::ib_reg_wr,
-    pub(super) remote: RemoteBuffer,
-}
-
-impl Mr {
-    /// Makes one for `pages` of the kernel's pages, up to [`Limits::max_mr_pages`]. Sleeps.
-    ///
-    /// # Safety
-    ///
-    /// `pd` stays until the result is destroyed.
-    ///
-    /// [`Limits::max_mr_pages`]: super::Limits::max_mr_pages
-    pub(super) unsafe fn new(pd: &Pd, pages: u32) -> Result<Self> {
-        let kind = bindings::ib_mr_type_IB_MR_TYPE_MEM_REG;
-        let room = pages << (PAGE_SHIFT as u32 - pd.state().quirks.region_page_shift);
-        // SAFETY: The protection domain is valid.
-        let raw = from_err_ptr(unsafe { bindings::ib_alloc_mr(pd.as_ptr(), kind, room) })?;
-        // INVARIANT: It was just allocated, and the caller keeps the domain.
+    /// As [`Self::new`], for commands that expose up to `lists` lists each. There can be eight.
+    pub fn with_lists(
+        pd: &Pd,
+        count: u32,
+        lists: u32,
+        pages: u32,
+        handler: Arc<H>,
+    ) -> Result<Self> {
+        might_sleep();
+        let limits = Limits::of(pd.device());
+        if !limits.has(Capability::MemoryManagement) || pd.state().quirks.ties_address_to_pages {
+            return Err(EOPNOTSUPP);
+        }
+        let fits = (1..=MAX_LISTS as u32).contains(&lists)
+            && count
+                .checked_mul(lists)
+                .is_some_and(|all| (1..=limits.max_mr).contains(&all))
+            && (1..=limits.max_mr_pages).contains(&pages);
+        if !fits {
+            return Err(EINVAL);
+        }
+        let (_storage, places) = Storage::new(count)?;
+        let lender = KBox::new(Lender { handler, _storage }, GFP_KERNEL)?;
+        // INVARIANT: The regions are made with that storage.
         Ok(Self {
-            raw,
-            room,
-            nonce: random(),
+            regions: Regions::create(
+                pd,
+                (count, lists, pages),
+                (lender, places),
+                Consumer::of::<H>(),
+            )?,
+            _handler: PhantomData,
         })
     }
 
-    /// Returns its latest key. All but the low byte stay the same.
-    pub(super) fn key(&self) -> u32 {
-        // SAFETY: The region is valid by the type invariants, and only `&mut self` changes its key.
-        unsafe { (*self.raw).rkey }
+    /// Ends every exposure and command, and then drops the handler. Never sleeps, and may be called
+    /// again.
+    ///
+    /// One that has a request posted ends after that request.
+    pub fn close(&self) {
+        self.regions.close();
     }
+}
 
-    /// Sets the low byte of its key, which counts from its next registration on.
-    pub(super) fn set_key(&mut self, byte: u8) {
-        // SAFETY: The region is valid by the type invariants, and this only changes two fields.
-        unsafe { bindings::ib_update_fast_reg_key(self.raw, byte) };
-    }
-
-    /// Passes as many bytes of `rest` as it can hold, unless that is none.
-    pub(super) fn fit<'a>(&self, rest: &mut Cursor<'a>, quirks: &Quirks) -> Option<Span<'a>> {
-        rest.take_span(self.room, quirks.region_page_shift)
-    }
-
-    /// Gives it the pages of `span`, and returns the DMA address of the first byte. Any context.
-    ///
-    /// # Safety
-    ///
-    /// No request for the region is posted, and the device reaches nothing else through it meanwhile.
-    /// `span` fits it, and is mapped for its device, which has `quirks`.
-    #[inline(always)]
-    unsafe fn map(&mut self, span: &Span<'_>, quirks: &Quirks) -> Result<u64> {
-        let page_size = 1 << quirks.region_page_shift;
-        // This turns the driver's allocation into one that does not sleep, as vmalloc does.
-        // SAFETY: It has no preconditions.
-        let flags = (quirks.allocates_to_map).then(|| unsafe { bindings::noreclaim_begin() });
-        let is_whole = span.with_segments(|first, count| {
-            // SAFETY: The caller vouches for the region, and for the segments.
-            let taken = unsafe {
-                bindings::ib_map_mr_sg(self.raw, first, count, ptr::null_mut(), page_size)
-            };
-            taken == count
-        });
-        if let Some(flags) = flags {
-            // SAFETY: These are the flags that were saved above.
-            unsafe { bindings::noreclaim_end(flags) };
-        }
-        // SAFETY: The region is valid by the type invariants.
-        let (start, len) = unsafe { ((*self.raw).iova, (*self.raw).length) };
-        (is_whole && len == u64::from(span.len))
-            .then_some(start)
-            .ok_or(ENOMEM)
-    }
-
-    /// Gives it the pages of `span`, a new key and a new address. Any context.
-    ///
-    /// # Safety
-    ///
-    /// The device does not use the region, and no request for it is posted. `span` is from
-    /// [`Self::fit`] with the quirks of its `domain`, and is mapped for its device.
-    pub(super) unsafe fn load(
-        &mut self,
-        span: &Span<'_>,
-        access: c_int,
-        domain: &PdState,
-    ) -> Result<Registration> {
-        // SAFETY: The caller vouches for that.
-        let start = unsafe { self.map(span, &domain.quirks) }?;
-        // Only its offset in the page matters. The rest would tell the peer a kernel address, and
-        // would come again. A random one makes a late access no better than a guess.
-        self.nonce = self.nonce.wrapping_add(1);
-        let random = domain.scramble(self.nonce) >> 1;
-        let address = (random & !(PAGE_SIZE as u64 - 1)) | (start % PAGE_SIZE as u64);
-        // SAFETY: The region is valid by the type invariants, and the device does not use it.
-        unsafe { (*self.raw).iova = address };
-        self.set_key((self.key() as u8).wrapping_add(1));
-
-        let (key, len) = (self.key(), span.len);
-        let mut wr = bindings::ib_reg_wr {
-            mr: self.raw,
-            key,
-            access,
-            ..Default::default()
-        };
-        wr.wr.opcode = bindings::ib_wr_opcode_IB_WR_REG_MR;
-        let remote = RemoteBuffer { address, key, len };
-        Ok(Registration { wr, remote })
-    }
-
-    /// Maps `list`, or a copy where the device needs that, and loads all of it. Any context.
-    ///
-    /// Fails with `EMSGSIZE` if it has more bytes than the region's pages.
-    ///
-    /// # Safety
-    ///
-    /// The region is of `domain` and is not registered, and no request for it is posted. `list` is not
-    /// empty, and stays valid until its mapping drops. That is before the protection domain goes, and
-    /// after an invalidation or, on a device without DMA, a deregistration and a grace period.
-    pub(super) unsafe fn expose(
-        &mut self,
-        list: RawList,
-        access: Access,
-        domain: &Arc<PdState>,
-    ) -> Result<(MappedList, Registration)> {
-        let (quirks, (rights, direction)) = (&domain.quirks, access.to_raw());
-        let (may_read, may_write) = (access != Access::Write, access != Access::Read);
-        if u64::from(list.len) > u64::from(self.room) << quirks.region_page_shift {
-            return Err(EMSGSIZE);
-        }
-        if may_write {
-            domain.note_writable();
-        }
-        let duty = Duty {
-            copies_in: may_read || !quirks.reads_unchecked,
-            copies_out: may_write,
-            is_read_late: quirks.reads_unchecked || may_read && quirks.outlasts_regions_in_reads,
-            is_written_late: false,
-        };
-        // SAFETY: The region is valid by the type invariants.
-        let device = unsafe { (*self.raw).device };
-        let mut is_copy = duty.is_read_late || may_write && list.shares_lines(quirks);
-        loop {
-            let mut mapped = match is_copy {
-                // SAFETY: The device outlives its region, and the caller vouches for the list.
-                false => unsafe { MappedList::new(device, list, direction) },
-                // SAFETY: Likewise, and `duty` has the one access that outlasts the mapping.
-                true => unsafe {
-                    MappedList::of_copy(device, list, direction, (domain, duty, GFP_ATOMIC))
-                },
-            }?;
-            let span = self.fit(&mut mapped.cursor(), quirks);
-            let loaded = span.filter(|it| it.len == list.len).map(|span| {
-                // SAFETY: The caller vouches for the region, and the span is mapped for its device.
-                unsafe { self.load(&span, rights, domain) }
-            });
-            if let Some(Ok(registration)) = loaded {
-                return Ok((mapped, registration));
-            }
-            mapped.cancel();
-            if loaded.is_some() || is_copy {
-                return Err(ENOMEM);
-            }
-            is_copy = true;
+impl<H: ExposureHandler> Clone for MrPool<H> {
+    fn clone(&self) -> Self {
+        // INVARIANT: It is the same pool.
+        Self {
+            regions: self.regions.clone(),
+            _handler: PhantomData,
         }
     }
+}
 
-    /// If `list` can be read late, makes an answer that has begun fail at its next page.
+/// A buffer that peers can reach: those of every queue pair in the protection domain.
+///
+/// The pool has the buffer meanwhile, also after the queue pair has closed. [`Self::invalidate`] ends
+/// that. So does dropping this, more slowly, by `ib_dereg_mr`. A forgotten exposure lasts until
+/// [`Qp::disconnect`](super::Qp::disconnect), or until the pool is closed. In each case
+/// [`ExposureHandler::returned`] gets the buffer. Everything works in any context.
+#[must_use = "dropping it ends the exposure"]
+pub struct Exposure<H: ExposureHandler> {
+    pub(crate) pool: MrPool<H>,
+    /// Its place, until it is given up. That can be another's by then, but not of the same queue pair.
+    pub(crate) index: Option<u32>,
+    /// The serial number of that queue pair.
+    pub(crate) qp: u64,
+    pub(crate) remote: RemoteBuffer,
+}
+
+impl<H: ExposureHandler> Exposure<H> {
+    /// Returns what the peer needs to know.
     ///
-    /// The driver looks each page up by its address, and this takes the region's random one away.
-    ///
-    /// # Safety
-    ///
-    /// No request for it is posted, `list` is what it was loaded with, and [`Self::destroy`] follows.
-    pub(super) unsafe fn cut_off(&mut self, list: &mut MappedList, quirks: &Quirks) {
-        if !list.is_read_late() {
-            return;
-        }
-        if let Some(first_page) = list.cursor().take_span(1, quirks.region_page_shift) {
-            // SAFETY: It is mapped for the region's device. No page of such a copy is adjacent to its
-            // first, so that entry of the region stays as it is, and an access that races with the
-            // call finds either its own page or none.
-            let _ = unsafe { self.map(&first_page, quirks) };
-        }
+    /// The key differs from the last 255 of its region. The address is random but for its offset in
+    /// a page, so a peer reaches the bytes only if it is told: neither by a guess, nor by a late access
+    /// to an exposure that has ended.
+    pub fn remote(&self) -> RemoteBuffer {
+        self.remote
     }
+}
 
-    /// Deregisters it, and on success returns when no peer writes through it any more. Sleeps.
-    ///
-    /// # Safety
-    ///
-    /// No request for it is posted.
-    pub(super) unsafe fn destroy(self) -> Result {
-        // SAFETY: By the type invariants it is ours, and the caller vouches that nothing names it.
-        to_result(unsafe { bindings::ib_dereg_mr_user(self.raw, ptr::null_mut()) })
+impl<H: ExposureHandler> Drop for Exposure<H> {
+    fn drop(&mut self) {
+        if let Some(place) = self.index.and_then(|index| self.pool.regions.place(index)) {
+            self.pool
+                .regions
+                .revoke(place, Some(self.qp), Input::Revoke);
+        }
     }
 }

@@ -25,15 +25,15 @@ use kernel::{
 };
 
 /// What an object that is made directly on a device must keep alive.
-pub(super) struct Owner {
-    pub(super) device: DeviceRef,
+pub(crate) struct Creator {
+    pub(crate) device: DeviceRef,
     /// A copy of the consumer's name: ib_core keeps the pointer, perhaps past its unloading.
-    pub(super) name: CString,
+    pub(crate) name: CString,
 }
 
-impl Owner {
+impl Creator {
     #[track_caller]
-    pub(super) fn new(device: &Device, name: &CStr) -> Result<Self> {
+    pub(crate) fn new(device: &Device, name: &CStr) -> Result<Self> {
         might_sleep();
         let device = device.try_get()?;
         // SAFETY: The device is valid.
@@ -52,7 +52,7 @@ impl Owner {
 struct Domain {
     raw: *mut bindings::ib_pd,
     state: Arc<PdState>,
-    owner: Owner,
+    owner: Creator,
 }
 
 // SAFETY: A protection domain can be freed by any task.
@@ -86,7 +86,7 @@ impl Pd {
     #[inline(never)]
     #[track_caller]
     fn create(device: &Device, name: &CStr) -> Result<Self> {
-        let owner = Owner::new(device, name)?;
+        let owner = Creator::new(device, name)?;
         let state = PdState::new(Quirks::of(device))?;
         // SAFETY: The device is registered and has kernel verbs. The name outlives the domain.
         let raw = from_err_ptr(unsafe {
@@ -111,11 +111,11 @@ impl Pd {
         self.0.raw
     }
 
-    pub(super) fn state(&self) -> &Arc<PdState> {
+    pub(crate) fn state(&self) -> &Arc<PdState> {
         &self.0.state
     }
 
-    pub(super) fn owner_name(&self) -> &CStr {
+    pub(crate) fn owner_name(&self) -> &CStr {
         &self.0.owner.name
     }
 }

@@ -1,49 +1,147 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Queue pairs.
+//! Queue pairs: their handles, attributes, states and end. This may use all the rest of `verbs`.
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use super::{
-    handler::Queues,
-    qp_inner::{
-        Open,
-        QpInner,
-        Side, //
+mod attr;
+mod cm_ref;
+mod create;
+mod drain;
+mod exposing;
+mod handler;
+mod init;
+mod inner;
+mod mtu;
+mod multicast;
+mod posting;
+mod state;
+mod teardown;
+mod upcall;
+
+pub use self::{
+    attr::{
+        QpAttr,
+        QpState, //
     },
-    recv_queue::RecvQueue,
-    *, //
+    handler::Handler,
+    init::{
+        QpInit,
+        QpType, //
+    }, //
+};
+
+pub(crate) use self::{
+    cm_ref::CmQpRef,
+    create::ForId,
+    inner::CmOwner,
+    multicast::init, //
+};
+
+use self::{
+    handler::Typed,
+    inner::QpInner,
+    state::Input, //
 };
 use crate::{
-    compat::EOPNOTSUPP,
-    device::DeviceRef,
+    ah_attr::AhAttr,
+    compat::{
+        EDEADLK,
+        EOPNOTSUPP,
+        ESHUTDOWN, //
+    },
+    device::{
+        Device,
+        DeviceRef,
+        Transport, //
+    },
     gid_cache::Gid,
     sys::{
         bindings,
         callback::{
-            self,
-            Source, //
+            self, //
+            Source,
+        },
+        explain,
+        gate::{
+            Gate,
+            GateGuard, //
         },
         handle::{
             Close,
             Handle, //
         },
+        packed::{
+            Packed,
+            Word, //
+        },
+        read_once,
         unload::Consumer,
+        wait::{
+            millis, //
+            Bell,
+        },
+        work::Purpose, //
     },
+    verbs::{
+        cq::{
+            c_enum, //
+            Poller,
+            Reservation,
+        },
+        life::{
+            Managed,
+            Tend, //
+        },
+        mem::Dma,
+        mr::{
+            self, //
+            Carrier,
+            Regions,
+        },
+        pd_state::Tenant,
+        srq::{
+            Member,
+            Membership,
+            SrqInner, //
+        },
+        wr::*, //
+        *,
+    }, //
 };
 use core::{
     any::TypeId,
+    cell::UnsafeCell,
     marker::PhantomData,
+    mem::ManuallyDrop,
     ptr, //
 };
 use kernel::{
-    error::to_result,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
     sync::{
-        atomic::Relaxed,
-        Arc, //
+        atomic::{
+            Acquire,
+            Atomic,
+            Relaxed,
+            Release, //
+        },
+        global_lock,
+        new_mutex, //
+        Arc,
+        Mutex,
     },
-    task::might_sleep, //
+    task::might_sleep,
+    time::{
+        Delta,
+        Instant,
+        Monotonic,
+        Msecs, //
+    },
+    workqueue::new_work, //
 };
 
 /// A counted handle to a queue pair, `struct ib_qp`.
@@ -54,10 +152,10 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// The requests of `inner` are a `Queues<H>`.
+/// The callbacks of `inner` are a `Typed<H>`.
 #[repr(transparent)]
 pub struct Qp<H: Handler> {
-    pub(super) inner: Handle<QpInner>,
+    inner: Handle<QpInner>,
     _handler: PhantomData<fn(H) -> H>,
 }
 
@@ -70,12 +168,12 @@ impl<H: Handler> Qp<H> {
     }
 
     /// Creates the queue pair of an id with `rdma_create_qp`. It needs no handle to stay open, as
-    /// the end of the loan closes it. Sleeps.
+    /// the end of the id's claim closes it. Sleeps.
     pub(crate) fn for_id(
         for_id: ForId,
         init: &QpInit<'_>,
         handler: Arc<H>,
-    ) -> Result<(Self, Loan)> {
+    ) -> Result<(Self, CmQpRef)> {
         // SAFETY: The id is valid by the invariants of `ForId`.
         let qp_type = match unsafe { (*for_id.id).qp_type } {
             bindings::ib_qp_type_IB_QPT_RC => QpType::Rc,
@@ -84,13 +182,13 @@ impl<H: Handler> Qp<H> {
         };
         let this = Self::create(Some(for_id), qp_type, init, handler)?;
         this.inner.keep_open();
-        let loan = Loan(Arc::clone(&this.inner));
-        Ok((this, loan))
+        let cm_ref = CmQpRef(Arc::clone(&this.inner));
+        Ok((this, cm_ref))
     }
 
     /// Lends a queue pair of the consumer's own to an id. Fails with `EBUSY` the second time.
-    pub(crate) fn lend(&self, borrower: Arc<dyn Borrower>) -> Result<Loan> {
-        Loan::new(&self.inner, borrower)
+    pub(crate) fn lend(&self, cm_owner: Arc<dyn CmOwner>) -> Result<CmQpRef> {
+        CmQpRef::new(&self.inner, cm_owner)
     }
 
     fn create(
@@ -100,29 +198,38 @@ impl<H: Handler> Qp<H> {
         handler: Arc<H>,
     ) -> Result<Self> {
         might_sleep();
-        let shape = init.check(qp_type, TypeId::of::<RecvQueue<H::RecvBuffer>>())?;
-        let queues = Queues::new(handler, init)?;
-        // INVARIANT: The queue pair is made with these queues.
+        let caps = init.check(qp_type, for_id.is_some(), TypeId::of::<H::RecvBuffer>())?;
+        let (sends, recvs) = (
+            Storage::new(init.send_depth)?,
+            Storage::new(init.own_recv_depth())?,
+        );
+        let typed = KBox::new(
+            Typed {
+                handler,
+                _storage: (sends.0, recvs.0),
+            },
+            GFP_KERNEL,
+        )?;
+        // INVARIANT: The queue pair is made with these callbacks.
         Ok(Self {
-            inner: QpInner::create(for_id, qp_type, init, shape, queues, Consumer::of::<H>())?,
+            inner: QpInner::create(
+                for_id,
+                init,
+                caps,
+                (typed, [sends.1, recvs.1]),
+                Consumer::of::<H>(),
+            )?,
             _handler: PhantomData,
         })
     }
 
     /// # Safety
     ///
-    /// The requests of `inner` are a `Queues<H>`.
-    pub(super) unsafe fn from_inner(inner: &Arc<QpInner>) -> &Self {
+    /// The callbacks of `inner` are a `Typed<H>`.
+    #[inline(always)]
+    unsafe fn from_inner(inner: &Arc<QpInner>) -> &Self {
         // SAFETY: `Self` and `Handle` are transparent, and a borrowed handle is never dropped.
         unsafe { &*ptr::from_ref(inner).cast() }
-    }
-
-    #[inline(always)]
-    pub(super) fn enter(&self) -> Result<(Open<'_>, &Queues<H>)> {
-        let open = self.inner.enter()?;
-        // SAFETY: The requests are a `Queues<H>` by the type invariants.
-        let queues = unsafe { &*ptr::from_ref(open.requests).cast() };
-        Ok((open, queues))
     }
 
     /// Changes the state and attributes, as `ib_modify_qp` does.
@@ -134,27 +241,29 @@ impl<H: Handler> Qp<H> {
     pub fn modify(&self, attr: &QpAttr) -> Result {
         self.inner.change(|open, _| {
             // ib_core swaps the source GID without a lock, and rdma_cm may be doing so too.
-            if self.inner.managed && attr.has_address() {
+            if self.inner.sends.caps.is_managed && attr.has_address() {
                 return Err(EINVAL);
             }
             let (mut raw, mask) = attr.lend_to(open.device)?;
             let state = QpState::from_raw(raw.qp_state);
-            if matches!(state, QpState::Sqd | QpState::Sqe) && open.qp.domain.quirks.strands_sends {
+            if matches!(state, QpState::Sqd | QpState::Sqe)
+                && open.qp.sends.domain.quirks.strands_sends
+            {
                 return Err(EINVAL);
             }
             // SAFETY: The queue pair is valid by the invariants of `Open`, and `attr` keeps the
             // checked attributes referenced.
             to_result(unsafe { bindings::ib_modify_qp(open.raw, &mut raw, mask) })?;
-            open.qp.ready[Side::Recv as usize].store(true, Relaxed);
             if state == QpState::Rts {
                 open.learn_mtu();
             }
-            // On iWARP only the connection makes it ready, whatever is asked for here.
-            if state == QpState::Error || state == QpState::Rts && !open.qp.follows_connection {
-                open.qp.ready[Side::Send as usize].store(true, Relaxed);
-            }
+            open.qp.step(match state {
+                QpState::Rts => Input::MovedToRts,
+                QpState::Error => Input::MovedToError,
+                _ => Input::Moved,
+            });
             if mask as u32 & bindings::ib_qp_attr_mask_IB_QP_MAX_QP_RD_ATOMIC != 0 {
-                self.inner.reads.store(raw.max_rd_atomic != 0, Relaxed);
+                open.qp.step(Input::ReadsAllowed(raw.max_rd_atomic != 0));
             }
             Ok(())
         })
@@ -198,13 +307,14 @@ impl<H: Handler> Qp<H> {
     /// Refuses further requests and starts the teardown, as `ib_drain_qp` and `ib_destroy_qp`.
     ///
     /// Never sleeps, and may be called again. Posted buffers come back to the handler, as
-    /// [`Status::Flushed`] unless they complete first. Then the handler is dropped.
+    /// [`Status::Flushed`](super::Status::Flushed) unless they complete first. Then the handler is dropped, and
+    /// the commands that have had no answer go back to their pool's.
     ///
     /// A device that has not given the buffers up after three seconds loses them with the queue
     /// pair's destruction, which also closes its id. To end a connection, close that id: an idle
     /// queue pair stays connected until then.
     pub fn close(&self) {
-        self.inner.as_arc_borrow().close();
+        self.inner.close();
     }
 
     /// Closes the queue pair, and waits until its buffers are back and its handler is dropped.
@@ -217,6 +327,24 @@ impl<H: Handler> Qp<H> {
         self.inner.close_and_wait()
     }
 
+    /// Ends the connection, and returns when every buffer is back. This is how a client ends.
+    ///
+    /// It closes the queue pair and its id, and ends each of its commands and exposures, whether or not a
+    /// handle of that is left. On return the handlers have had all their buffers, no peer can reach any,
+    /// and the queue pair's handler is dropped. Only receives in a shared queue stay there.
+    ///
+    /// Sleeps. It waits neither for the id's handler nor for an allocation of the crate's, so writeback may
+    /// depend on it. The one exception is an iWARP adapter that has died, which frees nothing before the id
+    /// is destroyed.
+    ///
+    /// Fails with `EDEADLK` as [`Self::wait_closed`] does, from the pool's handler, and inside
+    /// [`MrPool::answer`]. Fails with `EIO` if the device has refused to end an access. Then some buffers
+    /// never come back, and their memory must not be used again.
+    pub fn disconnect(&self) -> Result {
+        might_sleep();
+        self.inner.disconnect()
+    }
+
     /// Returns `qp_num`.
     pub fn num(&self) -> u32 {
         self.inner.num.load(Relaxed)
@@ -224,7 +352,7 @@ impl<H: Handler> Qp<H> {
 
     /// Returns `qp_type`.
     pub fn qp_type(&self) -> QpType {
-        self.inner.qp_type
+        QpType::of(&self.inner.sends.caps)
     }
 
     /// Returns the device, `qp->device`.
@@ -240,7 +368,10 @@ impl<H: Handler> Qp<H> {
 
     /// Returns the handler, as `qp->qp_context` would. The reference keeps it past the close.
     pub fn handler(&self) -> Result<Arc<H>> {
-        Ok(self.enter()?.1.handler.clone())
+        let open = self.inner.enter()?;
+        // SAFETY: The callbacks are a `Typed<H>` by the type invariants.
+        let typed = unsafe { &*ptr::from_ref(open.callbacks).cast::<Typed<H>>() };
+        Ok(typed.handler.clone())
     }
 
     /// Calls `f` with the `struct ib_qp`, which is neither drained nor destroyed meanwhile.
@@ -255,21 +386,8 @@ impl<H: Handler> Qp<H> {
     pub fn with_raw<R>(&self, f: impl FnOnce(*mut c_void) -> R) -> Result<R> {
         let _undrained = self.inner.undrained.enter()?;
         let open = self.inner.enter()?;
-        open.qp.raw_users.add(1, Relaxed);
-        let result = callback::run(Source::lender(open.qp), || f(open.share_with_c()));
-        open.qp.raw_users.fetch_sub(1, Relaxed);
-        Ok(result)
-    }
-
-    /// Returns the `struct ib_qp`, or null once it is closed.
-    ///
-    /// The pointer is valid until the queue pair is closed and no callback of its handler runs, and
-    /// nothing may be posted to it after the close. That can come at any time, so prefer
-    /// [`Self::with_raw`], whose rules apply.
-    pub fn as_raw(&self) -> *mut c_void {
-        self.inner
-            .enter()
-            .map_or(ptr::null_mut(), |open| open.share_with_c())
+        open.qp.step(Input::SharedWithC);
+        Ok(open.qp.lend(|| f(open.raw.cast())))
     }
 }
 

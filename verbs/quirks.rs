@@ -4,7 +4,6 @@
 //!
 //! This is the only file that reads a driver's id. Other code asks for a habit.
 
-use super::mapping;
 use crate::{
     device::Device,
     sys::bindings::{
@@ -36,63 +35,63 @@ pub(crate) struct Quirks {
     // Posting.
     /// It heeds `IB_SEND_INLINE`. Others take the bytes' address for one of DMA (`hw/mlx4/qp.c`),
     /// or refuse a queue pair that asks for inline bytes (`hw/mthca/mthca_qp.c`).
-    pub(super) sends_inline: bool,
+    pub(crate) sends_inline: bool,
     /// It takes an inline send that invalidates, and then cannot send it (`sw/siw/siw_qp_tx.c`).
-    pub(super) fails_inline_invalidations: bool,
+    pub(crate) fails_inline_invalidations: bool,
     /// It refuses an immediate, but keeps the request and later completes it (`sw/siw/siw_verbs.c`).
-    pub(super) keeps_refused_immediates: bool,
+    pub(crate) keeps_refused_immediates: bool,
     /// It lends TCP the pages of an unsignalled request, beyond any completion
     /// (`sw/siw/siw_qp_tx.c`).
-    pub(super) outlasts_unsignalled_sends: bool,
+    pub(crate) outlasts_unsignalled_sends: bool,
     /// It can complete a request of several packets while it is sending that again, and so reads a
     /// buffer that has come back (`check_psn` of `sw/rxe/rxe_comp.c`).
-    pub(super) completes_early: bool,
+    pub(crate) completes_early: bool,
     /// It answers no read while a fence waits, so two ends that fence can wait for each other
     /// (`sw/siw/siw_qp.c`).
-    pub(super) stalls_at_fences: bool,
+    pub(crate) stalls_at_fences: bool,
     /// It can make one request of a write and a send, without the send's fence (`hw/cxgb4/qp.c`).
-    pub(super) drops_fences_after_writes: bool,
+    pub(crate) drops_fences_after_writes: bool,
     /// What a RoCE port takes off its netdev's MTU to find its own (`iboe_get_mtu`, and
     /// `sw/rxe/rxe_param.h`).
-    pub(super) roce_headers: u32,
+    pub(crate) roce_headers: u32,
 
     // Ending a queue pair.
     /// The SQD and SQE states, and an orderly close, can strand sends, which no later change of
     /// state gives back. The error state flushes them (`sw/siw/siw_qp.c`).
-    pub(super) strands_sends: bool,
+    pub(crate) strands_sends: bool,
     /// It has no `IB_EVENT_QP_LAST_WQE_REACHED`, and stops receiving as it enters the error state
     /// (`sw/siw/siw_qp.c`).
-    pub(super) lacks_last_receive_event: bool,
+    pub(crate) lacks_last_receive_event: bool,
 
     // Memory.
     /// The size of a cache line if its DMA is not coherent, and otherwise 1. The CPU's use of a line
     /// can undo what the device has written to it, and the other way round.
-    pub(super) cache_line: u32,
+    pub(crate) cache_line: u32,
     /// The size of a region's pages, as a power of two. irdma takes any size that it does not list
     /// for 4 KiB (`hw/irdma/ctrl.c`).
-    pub(super) region_page_shift: u32,
+    pub(crate) region_page_shift: u32,
     /// A read into more segments than this goes through regions. iWARP needs that, and it is faster
     /// on a device with `max_sgl_rd` (`core/rw.c`).
-    pub(super) most_read_segments: Option<u32>,
+    pub(crate) most_read_segments: Option<u32>,
     /// `ib_map_mr_sg` allocates up to a page with `GFP_KERNEL` (`hw/hns/hns_roce_mr.c`).
-    pub(super) allocates_to_map: bool,
+    pub(crate) allocates_to_map: bool,
     /// It warns of `IB_WR_LOCAL_INV`, and refuses it (`hw/hns/hns_roce_hw_v2.c`).
-    pub(super) lacks_local_invalidation: bool,
+    pub(crate) lacks_local_invalidation: bool,
     /// It finds a region's bytes from the difference of its address and its first page, so the
     /// address cannot be chosen (`hw/ocrdma/ocrdma_verbs.c`).
-    pub(super) ties_address_to_pages: bool,
+    pub(crate) ties_address_to_pages: bool,
     /// The CPU does its work. An invalidation only sets a flag, and stops no copy that has begun
     /// (`sw/rxe/rxe_mr.c`, `sw/siw/siw_mem.c`).
-    pub(super) is_software: bool,
+    pub(crate) is_software: bool,
     /// Not even a deregistration waits for a peer's write. The check of the region and the copy are
     /// one RCU read-side section (`sw/siw/siw_qp_rx.c`).
-    pub(super) writes_under_rcu: bool,
+    pub(crate) writes_under_rcu: bool,
     /// It checks a region as it begins to answer a read, and looks its pages up until TCP has
     /// sent them, which a peer can put off for good (`sw/siw/siw_qp_tx.c`).
-    pub(super) outlasts_regions_in_reads: bool,
+    pub(crate) outlasts_regions_in_reads: bool,
     /// It lets a peer read any region. For a few bytes that cross a page, it reads on into the page
     /// that follows in memory (`siw_qp_sq_proc_tx` and `siw_try_1seg` of Linux 7.2).
-    pub(super) reads_unchecked: bool,
+    pub(crate) reads_unchecked: bool,
 
     // Connecting.
     /// It adds the four bytes of MPA v2 to the length of private data in a `u8`. Where the sum
@@ -138,7 +137,7 @@ impl Quirks {
             lacks_last_receive_event: siw,
 
             // SAFETY: The device is valid.
-            cache_line: unsafe { mapping::cache_line(device.as_ptr()) },
+            cache_line: unsafe { bindings::ib_dma_cache_line(device.as_ptr()) },
             region_page_shift: region_page_shift(device),
             most_read_segments: match iwarp {
                 true => Some(0),
@@ -162,7 +161,7 @@ impl Quirks {
 }
 
 /// Chooses the largest size in `page_size_cap` that is no larger than the kernel's pages.
-pub(super) fn region_page_shift(device: &Device) -> u32 {
+pub(crate) fn region_page_shift(device: &Device) -> u32 {
     // SAFETY: The device is valid, and its attributes do not change once it is registered.
     let sizes = unsafe { (*device.as_ptr()).attrs.page_size_cap };
     let fitting = sizes & (2 * PAGE_SIZE as u64 - 1);

@@ -1,41 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shared receive queues.
+//! Shared receive queues. This knows a queue pair only as a [`Member`].
 //!
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
-use super::{
-    recv_queue::RecvQueue,
-    srq_inner::{
-        Receives,
-        SrqInner, //
-    },
-    Limits,
-    Pd,
-    PostError,
-    RecvBuffer, //
+mod inner;
+mod membership;
+
+pub(crate) use self::{
+    inner::SrqInner,
+    membership::{
+        Member,
+        Membership, //
+    }, //
 };
+
+use self::inner::SrqCallbacks;
 use crate::{
-    compat::EOPNOTSUPP,
+    compat::{
+        new_spinlock_irq, //
+        SpinLockIrq,
+        EOPNOTSUPP,
+        ESHUTDOWN,
+    },
     sys::{
         bindings,
+        explain,
         handle::{
             Close,
             Handle, //
         },
+        read_once,
         unload::Consumer,
+        work::Purpose, //
     },
+    verbs::{
+        cq::Reservation,
+        life::{
+            Managed,
+            Tend, //
+        },
+        mem::Dma,
+        wr::*, //
+        Cq,
+        Limits,
+        Pd,
+        RecvBuffer,
+    }, //
 };
 use core::{
-    any::Any,
+    any::TypeId,
+    cell::UnsafeCell,
     marker::PhantomData,
+    mem,
     ptr, //
 };
 use kernel::{
-    error::to_result,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
-    sync::Arc,
-    task::might_sleep, //
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        atomic::{
+            Atomic,
+            Full,
+            Release, //
+        },
+        new_mutex, //
+        Arc,
+        Mutex,
+    },
+    task::might_sleep,
+    workqueue::new_work, //
 };
 
 /// An asynchronous event of a shared receive queue, as `enum ib_event_type`.
@@ -69,41 +110,23 @@ pub trait SrqHandler: Send + Sync + Sized + 'static {
     fn event(&self, _srq: &Srq<Self>, _event: SrqEvent) {}
 }
 
-#[pin_data]
 struct Shared<H: SrqHandler> {
     handler: Arc<H>,
-    #[pin]
-    queue: RecvQueue<H::Buffer>,
+    _storage: Storage<H::Buffer>,
 }
 
-impl<H: SrqHandler> Receives for Shared<H> {
-    fn queue(&self) -> &dyn Any {
-        &self.queue
-    }
-
-    unsafe fn give_back(&self, srq: &Arc<SrqInner>, slot: Option<u32>) {
-        // SAFETY: The caller vouches that `self`, a `Shared<H>`, belongs to `srq`.
-        let srq = unsafe { Srq::from_inner(srq) };
-        if let Some(slot) = slot {
-            // SAFETY: The caller vouches that the device is done with this slot.
-            if let Some((buffer, _)) = unsafe { self.queue.take(Some(slot)) } {
-                self.handler.returned(srq, buffer);
-            }
-            return;
-        }
-        // SAFETY: The caller vouches that the device is done with every slot.
-        while let Some((buffer, _)) = unsafe { self.queue.take(None) } {
-            self.handler.returned(srq, buffer);
-        }
+impl<H: SrqHandler> SrqCallbacks for Shared<H> {
+    unsafe fn give_back(&self, srq: &Arc<SrqInner>, slot: &RecvSlot) {
+        // SAFETY: The caller vouches for the slot, and that the queue has our storage.
+        let (buffer, _) = unsafe { srq.queue.take(slot) };
+        self.handler
+            // SAFETY: The caller vouches that `self`, a `Shared<H>`, belongs to `srq`.
+            .returned(unsafe { Srq::from_inner(srq) }, buffer);
     }
 
     unsafe fn event(&self, srq: &Arc<SrqInner>, event: SrqEvent) {
         // SAFETY: The caller vouches that `self`, a `Shared<H>`, belongs to `srq`.
         self.handler.event(unsafe { Srq::from_inner(srq) }, event);
-    }
-
-    fn leak(&self) {
-        self.queue.leak();
     }
 }
 
@@ -118,10 +141,10 @@ impl<H: SrqHandler> Receives for Shared<H> {
 ///
 /// # Invariants
 ///
-/// The receives of `inner` are a `Shared<H>`.
+/// The callbacks of `inner` are a `Shared<H>`.
 #[repr(transparent)]
 pub struct Srq<H: SrqHandler> {
-    pub(super) inner: Handle<SrqInner>,
+    pub(crate) inner: Handle<SrqInner>,
     _handler: PhantomData<fn(H) -> H>,
 }
 
@@ -137,24 +160,24 @@ impl<H: SrqHandler> Srq<H> {
         if limits.max_srq == 0 {
             return Err(EOPNOTSUPP);
         }
-        if !(1..=limits.max_srq_wr).contains(&depth) || !(1..=limits.max_srq_sge).contains(&sges) {
+        if !(1..=limits.max_srq_wr.min(Load::MAX)).contains(&depth)
+            || !(1..=limits.max_srq_sge).contains(&sges)
+        {
             return Err(EINVAL);
         }
-        let shared = try_pin_init!(Shared {
-            handler,
-            queue <- RecvQueue::new(depth, sges),
-        });
-        let shared: Arc<Shared<H>> = Arc::pin_init(shared, GFP_KERNEL)?;
-        // INVARIANT: The queue is made with these receives.
+        let (_storage, places) = Storage::new(depth)?;
+        let shared = Arc::new(Shared { handler, _storage }, GFP_KERNEL)?;
+        let buffers = (places, TypeId::of::<H::Buffer>());
+        // INVARIANT: The queue is made with these callbacks.
         Ok(Self {
-            inner: SrqInner::create(pd, depth, sges, shared, Consumer::of::<H>())?,
+            inner: SrqInner::create(pd, (depth, sges), shared, buffers, Consumer::of::<H>())?,
             _handler: PhantomData,
         })
     }
 
     /// # Safety
     ///
-    /// The receives of `inner` are a `Shared<H>`.
+    /// The callbacks of `inner` are a `Shared<H>`.
     unsafe fn from_inner(inner: &Arc<SrqInner>) -> &Self {
         // SAFETY: `Self` and `Handle` are transparent, and a borrowed handle is never dropped.
         unsafe { &*ptr::from_ref(inner).cast() }
@@ -164,16 +187,12 @@ impl<H: SrqHandler> Srq<H> {
     ///
     /// [`Qp::post_recv`]: super::Qp::post_recv
     pub fn post_recv(&self, buffer: H::Buffer) -> Result<(), PostError<H::Buffer>> {
-        let open = match self.inner.enter() {
-            Ok(open) => open,
-            Err(error) => return PostError::of(error, buffer),
-        };
-        // SAFETY: The receives are a `Shared<H>` by the type invariants.
-        let shared = unsafe { &*ptr::from_ref(open.receives()).cast::<Shared<H>>() };
-        // SAFETY: The entries are mapped for this device, and the queue keeps them in that slot.
-        let post = |slot, sges: &_| unsafe { open.post(slot, sges) };
-        // SAFETY: The queue keeps its device until it is empty.
-        unsafe { shared.queue.post(open.device(), open.lkey(), buffer, post) }
+        let srq = &**self.inner;
+        // SAFETY: The queue is valid while it is admitted, and its slot keeps what the request names.
+        let post = |raw, wr: &_| unsafe { post_srq_recv(raw, wr) }.0;
+        // SAFETY: By the type invariants the slots are for this buffer. By those of `SharedQueue`, the
+        // queue and its slots stay until the lock has been free after the close.
+        unsafe { srq.queue.post(&srq.dma, buffer, || srq.admit(), post) }
     }
 
     /// Asks for [`SrqEvent::LimitReached`] when a message leaves fewer than `limit` receives, as
@@ -182,7 +201,7 @@ impl<H: SrqHandler> Srq<H> {
     /// Sleeps. Fails with `EINVAL` unless `limit` is below the depth, or with the driver's error.
     pub fn arm(&self, limit: u32) -> Result {
         might_sleep();
-        let open = self.inner.enter()?;
+        let (_open, raw) = (self.inner.dma.gate.enter()?, self.inner.admit()?);
         if limit >= self.inner.depth {
             return Err(EINVAL);
         }
@@ -191,8 +210,8 @@ impl<H: SrqHandler> Srq<H> {
             ..Default::default()
         };
         let mask = bindings::ib_srq_attr_mask_IB_SRQ_LIMIT;
-        // SAFETY: The queue is valid by the invariants of `OpenSrq`.
-        to_result(unsafe { bindings::ib_modify_srq(open.raw, &mut attr, mask) })
+        // SAFETY: The queue is valid until the gate has closed, by the invariants of `SharedQueue`.
+        to_result(unsafe { bindings::ib_modify_srq(raw, &mut attr, mask) })
     }
 
     /// Refuses further receives, and closes its queue pairs. Never sleeps, and may be called again.
@@ -200,7 +219,7 @@ impl<H: SrqHandler> Srq<H> {
     /// When those are destroyed, which waits for their ids, so is this queue. The handler then gets
     /// the buffers that are left, and is dropped.
     pub fn close(&self) {
-        self.inner.as_arc_borrow().close();
+        self.inner.close();
     }
 }
 

@@ -12,6 +12,9 @@ port='' controller='' disks=()
 # PATTERN:BYTES:DEPTH:I/OS
 LOADS=(rand{read,write}:4096:{1,32}:2048 rand{read,write}:131072:8:256)
 
+# How many times ours the instructions of nvmet-rdma's transport are to be.
+declare -A GOALS=([randread:4096]=2 [randwrite:4096]=0.67 [randread:131072]=5.2 [randwrite:131072]=5.2)
+
 # nvmet-rdma has the core allocate its buffers.
 TRANSPORT='^(nvmet_rdma|nvmet_rdma_rs|rdma_cm_rs):|^nvmet:nvmet_req_(alloc|free)_sgls'
 
@@ -60,7 +63,7 @@ nvme() {
 		name=${load%:*} count=${load##*:} each=${load//:/-}
 		for share in guest transport; do
 			goal=(. 1)
-			[ $share = guest ] || goal=("$TRANSPORT" 1.25)
+			[ $share = guest ] || goal=("$TRANSPORT" "${GOALS[${name%:*}]}")
 			theirs=$(owned "nvmet_rdma-$each" "${goal[0]}")
 			ours=$(owned "nvmet_rdma_rs-$each" "${goal[0]}")
 			row "nvme/$share/${name//:/_}" 1 "$theirs / $count" "$ours / $count" "$theirs / $ours" "${goal[1]}"

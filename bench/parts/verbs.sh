@@ -41,15 +41,17 @@ requests() {
 	load rdma_rs_bench_rust
 	load rdma_rs_instant
 	echo 1 >"$INSTANT_PORTS"
-	for kind in send receive read write read_list write_list expose; do
-		goal=0.91
-		[[ $kind != *_list ]] || goal=-
-		c=$(least c $kind) rust=$(least rust $kind)
+	for kind in send receive {read,write}{,_list,_unmapped} command expose; do
+		case $kind in
+		command | expose) goal=0.77 ;;
+		*) goal=0.80 ;;
+		esac
+		c=$(least c "$kind") rust=$(least rust "$kind")
 		row "request/$kind" 1 "$c / 1000" "$rust / 1000" "$c / $rust" $goal
 		# Setting up takes a few dozen, whatever the count.
-		each=$(($(allocations $kind 1000) / 1000))
+		each=$(($(allocations "$kind" 1000) / 1000))
 		row "request/$kind/allocations" 1 0 "$each" $((each == 0)) 1
-		[ ! -e "$METER/plugin.so" ] || profile "request-$kind" consumer rust time $kind 100000
+		[ ! -e "$METER/plugin.so" ] || profile "request-$kind" consumer rust time "$kind" 100000
 	done
 }
 

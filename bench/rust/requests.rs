@@ -20,61 +20,36 @@ use rdma_cm_rs::{
     verbs::*, //
 };
 
+/// The pages of a list.
+const PAGES: usize = 4;
+
 const REMOTE: RemoteBuffer = RemoteBuffer {
     address: 0,
     key: 0,
-    len: PAGE_SIZE as u32,
+    len: (PAGES * PAGE_SIZE) as u32,
 };
 
 const SEND: u8 = 0;
 const RECEIVE: u8 = 1;
 const READ: u8 = 2;
 const WRITE: u8 = 3;
-const READ_LIST: u8 = 4;
-const WRITE_LIST: u8 = 5;
 
-/// A command's context, behind a pointer as a ULP has it.
-struct Job(KBox<Memory>);
+/// Its context is the length of its data.
+type Job = KBox<Request<usize>>;
 
-struct Memory {
-    page: DmaBuffer,
-    pages: Pages,
+/// Unless `is_mapped`, the data is mapped for each request.
+fn job(device: &Device, pages: usize, is_mapped: bool) -> Result<Job> {
+    let mut job = Request::new(device, PAGE_SIZE, pages * PAGE_SIZE, pages * PAGE_SIZE)?;
+    if !is_mapped {
+        job.data = Pages::zeroed(job.context, GFP_KERNEL)?;
+    }
+    Ok(job)
 }
 
-impl Job {
-    fn new(device: &Device) -> Result<Self> {
-        let memory = Memory {
-            page: DmaBuffer::in_page(device, PAGE_SIZE, GFP_KERNEL)?,
-            pages: Pages::zeroed(PAGE_SIZE, GFP_KERNEL)?,
-        };
-        Ok(Self(KBox::new(memory, GFP_KERNEL)?))
-    }
-
-    fn list(&mut self) -> Result<SgList<'_>> {
-        self.0.pages.list(0..PAGE_SIZE)
-    }
-}
-
-impl SendBuffer for Job {
-    fn bytes(&self) -> &[u8] {
-        &[]
-    }
-
-    #[inline(always)]
-    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
-        self.0.page.send_segments(segments)
-    }
-}
-
-impl RecvBuffer for Job {
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut []
-    }
-
-    #[inline(always)]
-    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
-        segments.push_mapped(&mut self.0.page)
-    }
+#[inline(always)]
+fn list(job: &mut Job) -> Result<SgList<'_>> {
+    let len = job.context;
+    job.data.list(0..len)
 }
 
 struct Again<const KIND: u8>;
@@ -85,18 +60,16 @@ impl<const KIND: u8> Again<KIND> {
         let _ = match KIND {
             SEND => qp.post_send(job),
             RECEIVE => qp.post_recv(job),
-            READ => qp.post_read_into(job, REMOTE, Job::recv_segments),
-            WRITE => qp.post_send(SendRequest::new(job).write_to(REMOTE)),
-            READ_LIST => qp.post_read(job, REMOTE, Job::list),
-            _ => qp.post_write(job, REMOTE, Job::list),
+            READ => qp.post_read(job, REMOTE, list),
+            _ => qp.post_write(job, REMOTE, list),
         };
     }
 
-    fn time(device: &Device, count: u32) -> Result<i64> {
+    fn time(device: &Device, job: Job, count: u32) -> Result<i64> {
         let (pd, cq) = parts(device)?;
-        let init = QpInit::new(&pd, &cq).transfers(Transfers::new(1, 1));
+        let init = QpInit::new(&pd, &cq).transfers(Transfers::new(1, PAGES as u32));
         let qp = start(&init, Self)?;
-        Self::post(&qp, Job::new(device)?);
+        Self::post(&qp, job);
         run(&cq, 1, count)
     }
 }
@@ -116,15 +89,13 @@ impl<const KIND: u8> Handler for Again<KIND> {
     }
 }
 
-struct Exposer(SetOnce<(MrPool<Self>, Qp<Again<SEND>>)>);
+/// Exposes a page and invalidates it, with a send in between if it is `COMMANDS`.
+struct Client<const COMMANDS: bool>(SetOnce<(MrPool<Self>, Qp<Again<SEND>>)>);
 
-impl Exposer {
-    fn time(device: &Device, count: u32) -> Result<i64> {
+impl<const COMMANDS: bool> Client<COMMANDS> {
+    fn time(device: &Device, job: Job, count: u32) -> Result<i64> {
         let (pd, cq) = parts(device)?;
-        let (this, job) = (
-            Arc::new(Self(SetOnce::new()), GFP_KERNEL)?,
-            Job::new(device)?,
-        );
+        let this = Arc::new(Self(SetOnce::new()), GFP_KERNEL)?;
         let pool = MrPool::new(&pd, 1, 1, this.clone())?;
         let qp = start(&QpInit::new(&pd, &cq).regions(&pool), Again)?;
         this.0.populate((pool.clone(), qp));
@@ -136,14 +107,30 @@ impl Exposer {
     }
 }
 
-impl ExposureHandler for Exposer {
+impl<const COMMANDS: bool> ExposureHandler for Client<COMMANDS> {
     type Buffer = Job;
 
     fn returned(&self, job: Job) {
-        if let Some((pool, qp)) = self.0.as_ref() {
-            let exposure = pool.expose(qp, job, Access::Write, Job::list);
-            drop(exposure.map(|it| it.invalidate(qp)));
+        let Some((pool, qp)) = self.0.as_ref() else {
+            return;
+        };
+        if !COMMANDS {
+            return drop(
+                pool.expose(qp, job, Access::Write, list)
+                    .map(|it| it.invalidate(qp)),
+            );
         }
+        let _ = pool.post_command(qp, 0, job, |job, exposer, segments| {
+            let Request {
+                message,
+                data,
+                context,
+                ..
+            } = &mut **job;
+            exposer.expose(data.list(0..*context)?, Access::Write)?;
+            message.send_segments(segments)
+        });
+        let _ = pool.answer(qp, 0, || ());
     }
 }
 
@@ -176,14 +163,17 @@ fn run(cq: &Cq, completions: u16, count: u32) -> Result<i64> {
 
 /// Returns the nanoseconds that `count` requests of a kind take.
 pub(crate) fn time(device: &Device, kind: &str, count: u32) -> Result<i64> {
+    let job = match kind.split_once('_') {
+        Some((_, how)) => job(device, PAGES, how == "list"),
+        None => job(device, 1, !["expose", "command"].contains(&kind)),
+    };
     (match kind {
         "send" => Again::<SEND>::time,
         "receive" => Again::<RECEIVE>::time,
-        "read" => Again::<READ>::time,
-        "write" => Again::<WRITE>::time,
-        "read_list" => Again::<READ_LIST>::time,
-        "write_list" => Again::<WRITE_LIST>::time,
-        "expose" => Exposer::time,
+        "read" | "read_list" | "read_unmapped" => Again::<READ>::time,
+        "write" | "write_list" | "write_unmapped" => Again::<WRITE>::time,
+        "expose" => Client::<false>::time,
+        "command" => Client::<true>::time,
         _ => return Err(EINVAL),
-    })(device, count)
+    })(device, job?, count)
 }

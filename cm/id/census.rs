@@ -52,12 +52,12 @@ pub(crate) fn for_each_id(mut visit: impl FnMut(&Standing) -> bool) -> Result {
         let state = state_name(mailbox.phase(), mailbox.activity(inner.is_passive));
         let (id, qp) = (*mailbox.summary(), mailbox.qp().cloned());
         drop(mailbox);
-        let loan = qp.as_ref().and_then(|it| it.loan.as_ref());
+        let qp_ref = qp.as_ref().and_then(|it| it.qp_ref.as_ref());
         if !visit(&Standing {
             id,
             state,
             qp_num: qp.as_ref().map(|it| it.num),
-            requests: loan.map_or([None; 2], |it| it.outstanding()),
+            requests: qp_ref.map_or([None; 2], |it| it.outstanding()),
         }) {
             break;
         }

@@ -114,8 +114,8 @@ impl Id {
         might_sleep();
         let mailbox = self.0.mailbox.lock();
         let in_qp = mailbox
-            .loan()
-            .is_some_and(|loan| loan.is_managed() && loan.in_callback());
+            .qp_ref()
+            .is_some_and(|qp_ref| qp_ref.is_managed() && qp_ref.in_callback());
         drop(mailbox);
         if in_qp || self.0.is_lent() || callback::in_work(&self.0.dispatch) {
             return Err(EDEADLK);

@@ -96,8 +96,8 @@ impl<'a> CallGuard<'a> {
             .filter(|qp| established && qp.connected)
             .cloned();
         drop(mailbox);
-        if let Some(loan) = qp.ok_or(ENOTCONN)?.loan {
-            loan.prepare_disconnect();
+        if let Some(qp_ref) = qp.ok_or(ENOTCONN)?.qp_ref {
+            qp_ref.prepare_disconnect();
         }
         // SAFETY: The id is valid by the type invariants.
         to_result(unsafe { bindings::rdma_disconnect(self.id) })

@@ -83,7 +83,7 @@ use crate::{
         },
         work::{
             Purpose,
-            Seat, //
+            WorkSlot, //
         },
         Name, //
     },
@@ -137,8 +137,8 @@ pub(in crate::cm) struct IdInner {
     pub(super) dispatch: Work<Self, DISPATCH>,
     #[pin]
     teardown: Work<Self, TEARDOWN>,
-    dispatch_seat: Seat,
-    teardown_seat: Seat,
+    dispatch_seat: WorkSlot,
+    teardown_seat: WorkSlot,
     #[pin]
     links: ListLinks,
 }
@@ -203,8 +203,8 @@ impl IdInner {
                 ended <- Completion::new(),
                 dispatch <- new_work!("Id::dispatch"),
                 teardown <- new_work!("Id::teardown"),
-                dispatch_seat: Seat::take(Purpose::Handlers)?,
-                teardown_seat: Seat::take(Purpose::Teardown)?,
+                dispatch_seat: WorkSlot::take(Purpose::Handlers)?,
+                teardown_seat: WorkSlot::take(Purpose::Teardown)?,
                 links <- ListLinks::new(),
             }),
             GFP_KERNEL,

@@ -50,7 +50,7 @@ use crate::{
     },
     sys::unload::UnloadHook,
     verbs::{
-        Loan,
+        CmQpRef,
         Status, //
     },
 };
@@ -106,7 +106,7 @@ pub(super) struct QueuePair {
     /// It is an RC QP.
     pub(super) connected: bool,
     /// There is none for the caller's own UD QP, of which only the number goes to the peer.
-    pub(super) loan: Option<Loan>,
+    pub(super) qp_ref: Option<CmQpRef>,
 }
 
 /// What a handler is for.
@@ -204,8 +204,8 @@ impl<I, H> Mailbox<I, H> {
         self.qp.as_ref()
     }
 
-    pub(super) fn loan(&self) -> Option<&Loan> {
-        self.qp()?.loan.as_ref()
+    pub(super) fn qp_ref(&self) -> Option<&CmQpRef> {
+        self.qp()?.qp_ref.as_ref()
     }
 
     pub(super) fn summary(&self) -> &Summary {
@@ -249,7 +249,7 @@ impl<I, H> Mailbox<I, H> {
             (CloseReason::Local, Some(remark)) => remark,
             (reason, _) => (self.activity(is_passive), reason.into()),
         };
-        let request = self.loan().and_then(Loan::failure);
+        let request = self.qp_ref().and_then(CmQpRef::failure);
         Some(Cause {
             activity,
             ending,
@@ -289,7 +289,7 @@ impl<I, H> Mailbox<I, H> {
     }
 
     pub(super) fn close(&mut self) -> Actions {
-        let flushed = self.loan().and_then(Loan::failure).is_some();
+        let flushed = self.qp_ref().and_then(CmQpRef::failure).is_some();
         self.step(Input::Close { flushed })
     }
 
@@ -374,9 +374,9 @@ impl<I, H> Mailbox<I, H> {
         let made = self
             .qp
             .insert(qp)
-            .loan
+            .qp_ref
             .as_ref()
-            .is_some_and(Loan::is_managed);
+            .is_some_and(CmQpRef::is_managed);
         if made {
             self.step(Input::QpMade)
         } else {

@@ -26,8 +26,8 @@ use crate::{
     sys::bindings,
     verbs::{
         self,
+        CmQpRef,
         ForId,
-        Loan,
         Qp,
         QpInit,
         QpType, //
@@ -45,14 +45,14 @@ impl IdInner {
         }
     }
 
-    /// The caller has locked the id, so teardown finds the loan and ends it.
-    fn set_qp<H: verbs::Handler>(self: &Arc<Self>, qp: &Qp<H>, loan: Option<Loan>) {
+    /// The caller has locked the id, so teardown finds the claim and ends it.
+    fn set_qp<H: verbs::Handler>(self: &Arc<Self>, qp: &Qp<H>, qp_ref: Option<CmQpRef>) {
         let (num, connected) = (qp.num(), qp.qp_type() == QpType::Rc);
         self.update(|mailbox| {
             mailbox.set_qp(QueuePair {
                 num,
                 connected,
-                loan,
+                qp_ref,
             })
         });
     }
@@ -67,11 +67,11 @@ impl IdInner {
         id.device().ok_or(ENODEV)?;
         // SAFETY: The guard outlives this, and the id is bound and without a QP. Both teardown and
         // a recall make rdma_cm forget the QP first.
-        let for_id = unsafe { ForId::new(id.as_ptr(), self.as_borrower()) };
+        let for_id = unsafe { ForId::new(id.as_ptr(), self.as_cm_owner()) };
         // The clone keeps a failure from running the consumer's destructor under our locks.
         let made = Qp::for_id(for_id, init, handler.clone());
-        let (qp, loan) = self.noting(Activity::MakingQp, made)?;
-        self.set_qp(&qp, Some(loan));
+        let (qp, qp_ref) = self.noting(Activity::MakingQp, made)?;
+        self.set_qp(&qp, Some(qp_ref));
         Ok(qp)
     }
 
@@ -83,25 +83,25 @@ impl IdInner {
             return Err(EINVAL);
         }
         // iw_cm looks an RC QP up by its number.
-        let loan = connected.then(|| qp.lend(self.as_borrower())).transpose()?;
-        self.set_qp(qp, loan);
+        let qp_ref = connected.then(|| qp.lend(self.as_cm_owner())).transpose()?;
+        self.set_qp(qp, qp_ref);
         Ok(())
     }
 
     /// Returns the id's hold on its QP, if it has one.
-    pub(in crate::cm) fn loan(&self) -> Option<Loan> {
-        self.mailbox.lock().loan().cloned()
+    pub(in crate::cm) fn qp_ref(&self) -> Option<CmQpRef> {
+        self.mailbox.lock().qp_ref().cloned()
     }
 
     /// Lets the QP send, since rdma_cm has made its connection. Sleeps.
     pub(in crate::cm) fn note_connected(&self) {
-        self.loan().inspect(Loan::note_connected);
+        self.qp_ref().inspect(CmQpRef::note_connected);
     }
 
     /// Notes a peer that serves no RDMA read.
     pub(in crate::cm) fn note_peer_depth(&self, peer: &PeerParams) {
-        if let (0, Some(loan)) = (peer.initiator_depth, self.mailbox.lock().loan()) {
-            loan.limit_reads(0);
+        if let (0, Some(qp_ref)) = (peer.initiator_depth, self.mailbox.lock().qp_ref()) {
+            qp_ref.limit_reads(0);
         }
     }
 
@@ -120,9 +120,9 @@ impl IdInner {
             (None, _) => return Err(EINVAL),
         };
         let mut raw = params.lower(&id, message, qp_num)?;
-        if let Some(loan) = self.mailbox.lock().loan() {
-            raw.srq = loan.has_srq().into();
-            loan.limit_reads(raw.initiator_depth);
+        if let Some(qp_ref) = self.mailbox.lock().qp_ref() {
+            raw.srq = qp_ref.has_srq().into();
+            qp_ref.limit_reads(raw.initiator_depth);
         }
         Ok(raw)
     }

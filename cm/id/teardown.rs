@@ -41,9 +41,10 @@ use crate::{
         bindings,
         callback,
         explain,
-        handle::Close, //
+        handle::Close,
+        work::Purpose, //
     },
-    verbs::Borrower, //
+    verbs::CmOwner, //
 };
 
 /// How long an event that is already queued in ib_cm or iw_cm may take to arrive.
@@ -71,7 +72,7 @@ impl WorkItem<TEARDOWN> for IdInner {
             (Phase::Destroying, _) => {
                 let what =
                     fmt!("rdma_cm to destroy an id (a handshake, or a message not yet sent)");
-                explain(what, || this.destroy());
+                Purpose::Teardown.run(|| explain(what, || this.destroy()));
                 this.step(Input::Destroyed);
             }
             _ => {}
@@ -145,13 +146,13 @@ impl IdInner {
         self.raw.store(core::ptr::null_mut(), Release);
         drop(id);
 
-        let loan = self.loan();
+        let qp_ref = self.qp_ref();
         // SAFETY: rdma_cm has forgotten the QP, and gets no further call that names its number.
-        let end_loan = || loan.iter().for_each(|loan| unsafe { loan.end() });
+        let end_claim = || qp_ref.iter().for_each(|qp_ref| unsafe { qp_ref.end() });
         // ib_cm can wait for long, on a dead device for ever, and the buffers need not wait too.
         // iw_cm holds a reference to the QP, for which its destruction would wait anyway.
         if !iwarp {
-            end_loan();
+            end_claim();
         }
         let removal_held_off = gate.as_ref().and_then(|gate| gate.enter().ok());
         if removal_held_off.is_none() {
@@ -166,18 +167,18 @@ impl IdInner {
             lingering::closed();
         }
         if iwarp {
-            end_loan();
+            end_claim();
         }
     }
 
     /// Returns the id as its QP sees it.
     #[inline(never)]
-    pub(super) fn as_borrower(self: &Arc<Self>) -> Arc<dyn Borrower> {
+    pub(super) fn as_cm_owner(self: &Arc<Self>) -> Arc<dyn CmOwner> {
         self.clone()
     }
 }
 
-impl Borrower for IdInner {
+impl CmOwner for IdInner {
     fn recall(self: Arc<Self>) {
         // No call that would use the QP or its number starts on an id that is closing.
         self.as_arc_borrow().close();

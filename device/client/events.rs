@@ -14,7 +14,7 @@ use crate::{
         bindings, explain,
         work::{
             Purpose,
-            Seat, //
+            WorkSlot, //
         },
     },
 };
@@ -101,7 +101,7 @@ struct Relay {
     device: DeviceRef,
     #[pin]
     work: Work<Self>,
-    seat: Seat,
+    work_slot: WorkSlot,
 }
 
 // SAFETY: Any thread may unregister the handler, and the other fields are `Send`.
@@ -132,7 +132,7 @@ impl Relay {
         change(&mut backlog);
         if backlog.is_open {
             // It fails only if a run is pending.
-            let _ = self.seat.queue().enqueue(Arc::from(self));
+            let _ = self.work_slot.queue().enqueue(Arc::from(self));
         }
     }
 }
@@ -182,7 +182,7 @@ impl Events {
             client,
             device: device.try_get_unlisted()?,
             work <- new_work!("Client::work"),
-            seat: Seat::take(Purpose::Handlers)?,
+            work_slot: WorkSlot::take(Purpose::Handlers)?,
         });
         let relay: Arc<Relay> = Arc::pin_init(relay, GFP_KERNEL)?;
         // SAFETY: The handler is valid and pinned, and `drop` unregisters it.

@@ -24,7 +24,7 @@ use crate::{
         },
         work::{
             Purpose,
-            Seat, //
+            WorkSlot, //
         },
     },
 };
@@ -135,7 +135,7 @@ pub(super) struct Entry {
     ended: Completion,
     #[pin]
     work: Work<Self>,
-    seat: Seat,
+    work_slot: WorkSlot,
 }
 
 // SAFETY: Any thread may unregister `raw`, and the other fields are `Send`.
@@ -156,7 +156,7 @@ impl WorkItem for Entry {
 impl Close for Entry {
     fn close(self: ArcBorrow<'_, Self>) {
         // It fails only if a run is pending.
-        let _ = self.seat.queue().enqueue(Arc::from(self));
+        let _ = self.work_slot.queue().enqueue(Arc::from(self));
     }
 }
 
@@ -177,7 +177,7 @@ impl Entry {
             return Err(EDEADLK);
         }
         await_vacancy(id);
-        let seat = Seat::take(Purpose::Handlers)?;
+        let work_slot = WorkSlot::take(Purpose::Handlers)?;
         let this: Arc<Self> = Arc::pin_init(
             pin_init!(Self {
                 id,
@@ -186,7 +186,7 @@ impl Entry {
                 deferred: Atomic::new(false),
                 ended <- Completion::new(),
                 work <- new_work!("Registration::work"),
-                seat,
+                work_slot,
             }),
             GFP_KERNEL,
         )?;

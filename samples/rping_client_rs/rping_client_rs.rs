@@ -10,7 +10,10 @@
 
 #![forbid(unsafe_code)]
 
-use core::net::SocketAddr;
+use core::{
+    mem,
+    net::SocketAddr, //
+};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -62,13 +65,14 @@ rdma_cm_rs::address_param!(ADDRESS = "address", "IP address of the server");
 const TIMEOUT: Delta = Delta::from_secs(10);
 const MESSAGE_LEN: usize = 16;
 
+/// The one place of the pool, since there is one command at a time.
+const TAG: u32 = 0;
+
 /// What the handlers leave for the task that runs the rounds.
 #[derive(Default)]
 struct News {
-    sent: Option<DmaBuffer>,
-    received: Option<DmaBuffer>,
-    returned: Option<Pages>,
-    failure: Option<Status>,
+    is_answered: bool,
+    returned: Option<KBox<Request>>,
 }
 
 #[pin_data]
@@ -80,25 +84,15 @@ struct Inbox {
 }
 
 impl Inbox {
-    fn leave(&self, status: Status, add: impl FnOnce(&mut News)) {
-        let mut news = self.news.lock();
-        match status {
-            Status::Success => add(&mut news),
-            _ => _ = news.failure.get_or_insert(status),
-        }
-        self.changed.notify_all();
-    }
-
-    fn wait<T>(&self, take: impl Fn(&mut News) -> Option<T>) -> Result<T> {
+    /// Waits for the command to come back.
+    fn wait(&self) -> Result<KBox<Request>> {
         let timeout = msecs_to_jiffies(TIMEOUT.as_millis() as u32);
         let mut news = self.news.lock();
         loop {
-            if let Some(value) = take(&mut news) {
-                return Ok(value);
-            }
-            if let Some(status) = news.failure {
-                pr_err!("a request failed: {status}\n");
-                return Err(EIO);
+            if let Some(request) = news.returned.take() {
+                return mem::take(&mut news.is_answered)
+                    .then_some(request)
+                    .ok_or(EIO);
             }
             match self.changed.wait_interruptible_timeout(&mut news, timeout) {
                 CondVarTimeoutResult::Woken { .. } => {}
@@ -109,32 +103,46 @@ impl Inbox {
     }
 }
 
-impl Handler for Inbox {
-    type SendBuffer = DmaBuffer;
-    type RecvBuffer = DmaBuffer;
+impl ExposureHandler for Inbox {
+    type Buffer = KBox<Request>;
 
-    fn sent(&self, _qp: &Qp<Self>, buffer: DmaBuffer, completion: &Completion) {
-        self.leave(completion.status(), |news| news.sent = Some(buffer));
-    }
-
-    fn received(&self, _qp: &Qp<Self>, buffer: DmaBuffer, completion: &Completion) {
-        self.leave(completion.status(), |news| news.received = Some(buffer));
+    fn returned(&self, request: KBox<Request>) {
+        self.news.lock().returned = Some(request);
+        self.changed.notify_all();
     }
 }
 
-impl ExposureHandler for Inbox {
-    type Buffer = Pages;
+struct Answers {
+    inbox: Arc<Inbox>,
+    pool: MrPool<Inbox>,
+}
 
-    fn returned(&self, buffer: Pages) {
-        self.leave(Status::Success, |news| news.returned = Some(buffer));
+impl Handler for Answers {
+    type SendBuffer = ();
+    type RecvBuffer = KBox<Request>;
+
+    fn sent(&self, _qp: &Qp<Self>, (): (), _completion: &Completion) {}
+
+    fn received(&self, qp: &Qp<Self>, buffer: KBox<Request>, completion: &Completion) {
+        let record = || self.inbox.news.lock().is_answered = true;
+        let is_posted = completion.is_ok() && qp.post_recv(buffer).is_ok();
+        if !is_posted || self.pool.answer(qp, TAG, record).is_err() {
+            qp.close();
+        }
     }
 }
 
 struct Pinger {
-    inbox: Arc<Inbox>,
-    qp: Qp<Inbox>,
-    pool: MrPool<Inbox>,
+    answers: Arc<Answers>,
+    qp: Qp<Answers>,
     _connection: Connection,
+}
+
+impl Drop for Pinger {
+    fn drop(&mut self) {
+        // It fails only inside a handler.
+        let _ = self.qp.disconnect();
+    }
 }
 
 impl Pinger {
@@ -148,61 +156,52 @@ impl Pinger {
         let mut route = route.map_err(|error| explain(error.into()))?;
 
         let device = route.device()?;
-        let message = || DmaBuffer::new(&device, KVec::from_elem(0, MESSAGE_LEN, GFP_KERNEL)?);
-        let news = News {
-            sent: Some(message()?),
-            ..News::default()
-        };
-        let inbox = pin_init!(Inbox { news <- new_mutex!(news), changed <- new_condvar!() });
+        let inbox =
+            pin_init!(Inbox { news <- new_mutex!(News::default()), changed <- new_condvar!() });
         let inbox: Arc<Inbox> = Arc::pin_init(inbox, GFP_KERNEL)?;
         let pd = Pd::new::<PingClient>(&device)?;
-        let cq = Cq::new::<PingClient>(&device, CqInit::new(3))?;
+        let cq = Cq::new::<PingClient>(&device, CqInit::new(4))?;
         let pool = MrPool::new(&pd, 1, size.div_ceil(PAGE_SIZE) as u32, inbox.clone())?;
-        // A registration and a send are posted together.
-        let init = QpInit::new(&pd, &cq).send_depth(2).regions(&pool);
-        let qp = route.create_qp(&init, inbox.clone())?;
-        qp.post_recv(message()?)?;
+        let answers = Arc::new(Answers { inbox, pool }, GFP_KERNEL)?;
+        // A command is a registration and a send, and its invalidation can follow at once.
+        let init = QpInit::new(&pd, &cq).send_depth(3).regions(&answers.pool);
+        let qp = route.create_qp(&init, answers.clone())?;
+        qp.post_recv(Request::new(&device, MESSAGE_LEN, 0, ())?)?;
 
         let params = ConnParams::new().initiator_depth(1).responder_resources(1);
         let (_connection, _) = route.connect_wait(&params, (), TIMEOUT).map_err(explain)?;
         Ok(Self {
-            inbox,
+            answers,
             qp,
-            pool,
             _connection,
         })
     }
 
-    /// Lets the server at `pages` until it says that it is done.
-    fn offer(&self, pages: Pages, access: Access) -> Result<Pages> {
-        let (inbox, qp) = (&self.inbox, &self.qp);
-        let mut message = inbox.wait(|news| news.sent.take())?;
-        let exposure = self
-            .pool
-            .expose(qp, pages, access, |it| it.list(0..it.len()))?;
-        let remote = exposure.remote();
-        message[..8].copy_from_slice(&remote.address.to_be_bytes());
-        message[8..12].copy_from_slice(&remote.key.to_be_bytes());
-        message[12..].copy_from_slice(&remote.len.to_be_bytes());
-        qp.post_send(message)?;
-
-        qp.post_recv(inbox.wait(|news| news.received.take())?)?;
-        match exposure.invalidate(qp) {
-            Some(pages) => Ok(pages),
-            None => inbox.wait(|news| news.returned.take()),
-        }
+    /// Lets the server at the data of `request` until it says that it is done.
+    fn offer(&self, request: KBox<Request>, access: Access) -> Result<KBox<Request>> {
+        let Answers { inbox, pool } = &*self.answers;
+        pool.post_command(&self.qp, TAG, request, |request, exposer, segments| {
+            let Request { message, data, .. } = &mut **request;
+            let remote = exposer.expose(data.list(0..data.len())?, access)?;
+            message[..8].copy_from_slice(&remote.address.to_be_bytes());
+            message[8..12].copy_from_slice(&remote.key.to_be_bytes());
+            message[12..].copy_from_slice(&remote.len.to_be_bytes());
+            message.send_segments(segments)
+        })?;
+        inbox.wait()
     }
 
     fn round(&self, number: u32, size: usize) -> Result {
-        let mut source = Pages::zeroed(size, GFP_KERNEL)?;
+        let request = || Request::new(&*self.qp.device()?, MESSAGE_LEN, size, ());
+        let (mut source, sink) = (request()?, request()?);
         let letters = (b'A'..=b'z').cycle().skip(number as usize % 58);
         // The last byte stays a NUL.
-        for (byte, letter) in source.chunks_mut(0..size - 1)?.flatten().zip(letters) {
+        for (byte, letter) in source.data.chunks_mut(0..size - 1)?.flatten().zip(letters) {
             *byte = letter;
         }
         let source = self.offer(source, Access::Read)?;
-        let sink = self.offer(Pages::zeroed(size, GFP_KERNEL)?, Access::Write)?;
-        let same = source.chunks(0..size)?.eq(sink.chunks(0..size)?);
+        let sink = self.offer(sink, Access::Write)?;
+        let same = source.data.chunks(0..size)?.eq(sink.data.chunks(0..size)?);
         same.then_some(()).ok_or(EBADMSG)
     }
 }
@@ -223,6 +222,7 @@ impl kernel::Module for PingClient {
                 .round(number, value_of(&size))
                 .inspect_err(|&error| match error {
                     EBADMSG => pr_err!("round {number}: the server wrote other bytes back\n"),
+                    EIO => pr_err!("round {number}: the connection ended without an answer\n"),
                     _ => pr_err!("round {number}: {error:?}\n"),
                 })?;
         }

@@ -54,38 +54,27 @@ fn parse(message: &[u8]) -> Option<RemoteBuffer> {
     })
 }
 
-/// What goes round the send queue: the string, and the message that tells the client to go ahead.
-struct Round {
-    string: Pages,
-    /// How much of it has been read, and not yet written.
-    len: Option<usize>,
-    go_ahead: DmaBuffer,
-}
+/// What goes round the send queue. Its data is the string, and its message tells the client to go ahead.
+/// Its context is how much of the string has been read, and not yet written.
+type Round = KBox<Request<Option<usize>>>;
 
-impl SendBuffer for Round {
-    fn bytes(&self) -> &[u8] {
-        &self.go_ahead
-    }
-
-    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
-        self.go_ahead.send_segments(segments)
-    }
-}
-
-impl Round {
-    fn serve(mut self, qp: &Qp<Ping>, remote: RemoteBuffer) -> Result {
-        let Some(len) = self.len.take() else {
-            let len = remote.len as usize;
-            self.len = Some(len);
-            return Ok(qp.post_read(self, remote, |round| round.string.list(0..len))?);
-        };
-        let nul = self.string.chunks(0..len)?.flatten().position(|&b| b == 0);
-        let len = nul.map_or(len, |at| at + 1);
-        Ok(qp.post_write_and_send(self, remote, |round, message| {
-            round.go_ahead.send_segments(message)?;
-            round.string.list(0..len)
-        })?)
-    }
+fn serve(qp: &Qp<Ping>, mut round: Round, remote: RemoteBuffer) -> Result {
+    let Some(len) = round.context.take() else {
+        let len = remote.len as usize;
+        round.context = Some(len);
+        return Ok(qp.post_read(round, remote, |round| round.data.list(0..len))?);
+    };
+    let nul = round.data.chunks(0..len)?.flatten().position(|&b| b == 0);
+    let len = nul.map_or(len, |at| at + 1);
+    Ok(qp.post_write_and_send(round, remote, |round, message| {
+        let Request {
+            message: go_ahead,
+            data,
+            ..
+        } = &mut **round;
+        go_ahead.send_segments(message)?;
+        data.list(0..len)
+    })?)
 }
 
 /// The client's next message can come before the completion of our last, so each waits for the other.
@@ -115,7 +104,7 @@ impl Ping {
         let waiting = &mut *self.waiting.lock();
         arrive(waiting);
         match (waiting.round.take(), waiting.remote.take()) {
-            (Some(round), Some(remote)) => return round.serve(qp, remote),
+            (Some(round), Some(remote)) => return serve(qp, round, remote),
             (round, remote) => *waiting = Waiting { round, remote },
         }
         Ok(())
@@ -124,11 +113,11 @@ impl Ping {
 
 impl Handler for Ping {
     type SendBuffer = Round;
-    type RecvBuffer = DmaBuffer;
+    type RecvBuffer = KBox<Request>;
 
-    fn received(&self, qp: &Qp<Self>, buffer: DmaBuffer, completion: &Completion) {
+    fn received(&self, qp: &Qp<Self>, buffer: KBox<Request>, completion: &Completion) {
         self.then(completion, || {
-            let remote = buffer.get(..completion.byte_len()).and_then(parse);
+            let remote = buffer.message.get(..completion.byte_len()).and_then(parse);
             let remote = remote.ok_or(EINVAL)?;
             qp.post_recv(buffer)?;
             self.advance(qp, |waiting| waiting.remote = Some(remote))
@@ -157,12 +146,7 @@ struct Acceptor;
 impl Acceptor {
     fn answer(mut request: ConnectRequest) -> Result {
         let device = request.device()?;
-        let message = || DmaBuffer::new(&device, KVec::from_elem(0, MESSAGE_LEN, GFP_KERNEL)?);
-        let round = Some(Round {
-            string: Pages::zeroed(MAX_SIZE, GFP_KERNEL)?,
-            len: None,
-            go_ahead: message()?,
-        });
+        let round = Some(Request::new(&device, MESSAGE_LEN, MAX_SIZE, None)?);
         let id = Id::clone(&request);
         let ping = pin_init!(Ping {
             id,
@@ -175,7 +159,7 @@ impl Acceptor {
         let cq = Cq::new::<PingServer>(&device, cq)?;
         let init = QpInit::new(&pd, &cq).transfers(transfers);
         let qp = request.create_qp(&init, Arc::pin_init(ping, GFP_KERNEL)?)?;
-        qp.post_recv(message()?)?;
+        qp.post_recv(Request::new(&device, MESSAGE_LEN, 0, ())?)?;
 
         let params = ConnParams::new().depths_for(request.params(), &Limits::of(&device));
         request.accept(&params, ())?.detach();

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // error: E0616
 
-//! Only an invalidation, or the pool's handler, gives an exposed buffer back.
+//! Only the pool's handler gets an exposed buffer back.
 
 use kernel::prelude::*;
 use rdma_cm_rs::verbs::*;

@@ -7,9 +7,7 @@ use kernel::prelude::*;
 use rdma_cm_rs::verbs::*;
 
 /// Asks for one buffer twice.
-pub fn misuse<P: ExposureHandler, H: Handler>(
-    exposure: Exposure<P>,
-    qp: &Qp<H>,
-) -> [Option<P::Buffer>; 2] {
-    [exposure.invalidate(qp), exposure.invalidate(qp)]
+pub fn misuse<P: ExposureHandler, H: Handler>(exposure: Exposure<P>, qp: &Qp<H>) {
+    exposure.invalidate(qp);
+    exposure.invalidate(qp);
 }

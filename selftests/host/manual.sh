@@ -26,7 +26,7 @@ unchanged() {
 	cd "$SELFTESTS/.."
 	sum=$(cat "$1/Kbuild" "$1/$name.$suffix" | sha256sum)
 	mark="<!-- $1 ${sum::12} -->"
-	[ "${sum::12}" = "${RELEASED[$1]}" ] || grep -qE "[[:alpha:]].* $mark\$" CHANGELOG.md ||
+	[ "${sum::12}" = "${RELEASED[$1]}" ] || grep -qE "[[:alpha:]].* $mark( \|)?\$" CHANGELOG.md ||
 		fail "users' copies of it must keep working. If they gain by the break, end its upgrade step" \
 		     "in CHANGELOG.md with: $mark"
 }

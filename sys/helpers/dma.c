@@ -16,6 +16,12 @@ u64 rdma_rs_helper_ib_dma_map_single(struct ib_device *device, void *addr, size_
 	return ib_dma_map_single(device, addr, size, direction);
 }
 
+u64 rdma_rs_helper_ib_dma_map_sg_entry(struct ib_device *device, struct scatterlist *sg,
+				       unsigned int skip, size_t size)
+{
+	return ib_dma_map_page(device, sg_page(sg), sg->offset + skip, size, DMA_TO_DEVICE);
+}
+
 int rdma_rs_helper_ib_dma_mapping_error(struct ib_device *device, u64 addr)
 {
 	return ib_dma_mapping_error(device, addr);

@@ -47,22 +47,6 @@ void rdma_rs_helper_softirqs_on(void)
 	local_bh_enable();
 }
 
-int rdma_rs_helper_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr,
-				const struct ib_send_wr **bad_wr)
-{
-	return ib_post_send(qp, wr, bad_wr);
-}
-
-int rdma_rs_helper_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
-{
-	return ib_post_recv(qp, wr, NULL);
-}
-
-int rdma_rs_helper_ib_post_srq_recv(struct ib_srq *srq, const struct ib_recv_wr *wr)
-{
-	return ib_post_srq_recv(srq, wr, NULL);
-}
-
 struct ib_srq *rdma_rs_helper_ib_create_srq(struct ib_pd *pd, struct ib_srq_init_attr *attr)
 {
 	return ib_create_srq(pd, attr);

@@ -115,7 +115,6 @@ impl Acceptor {
         let cq = Cq::new::<Target>(device, cq)?;
         let init = QpInit::new(&equipment.pd, &cq)
             .send_depth(sizes.send_depth)
-            .send_sges(sizes.send_sges)
             .inline_size(CQE_LEN as u32)
             .transfers(sizes.transfers);
         let init = match &equipment.shared {

@@ -40,23 +40,11 @@ const KEYED_TO_INVALIDATE: u8 = KEYED | NVME_SGL_FMT_INVALIDATE as u8;
 /// Room for a command and the data that comes with it, which backends need in whole pages.
 ///
 /// It is moved many times for each command, and so is only a pointer.
-pub(crate) struct Capsule(KBox<Parts>);
-
-struct Parts {
-    sqe: DmaBuffer,
-    data: KVec<DmaBuffer>,
-}
+pub(crate) struct Capsule(pub(crate) KBox<Request>);
 
 impl Capsule {
     pub(crate) fn new(device: &Device, data_size: u32) -> Result<Self> {
-        let mut data = KVec::with_capacity(Self::segments(data_size) as usize - 1, GFP_KERNEL)?;
-        let data_size = data_size as usize;
-        for start in (0..data_size).step_by(PAGE_SIZE) {
-            let len = PAGE_SIZE.min(data_size - start);
-            data.push_within_capacity(DmaBuffer::in_page(device, len, GFP_KERNEL)?)?;
-        }
-        let sqe = DmaBuffer::new(device, KVec::from_elem(0, SQE_LEN, GFP_KERNEL)?)?;
-        Ok(Self(KBox::new(Parts { sqe, data }, GFP_KERNEL)?))
+        Request::new(device, SQE_LEN, data_size as usize, ()).map(Self)
     }
 
     pub(crate) fn segments(data_size: u32) -> u32 {
@@ -64,42 +52,16 @@ impl Capsule {
     }
 
     pub(crate) fn sqe(&self) -> &[u8; SQE_LEN] {
-        self.0.sqe.first_chunk().unwrap_or(&[0; SQE_LEN])
-    }
-
-    /// Lists `range` of the data.
-    #[inline(always)]
-    pub(crate) fn list<'a>(
-        &'a mut self,
-        table: &'a mut SgTable,
-        range: Range<usize>,
-    ) -> Result<SgList<'a>> {
-        match range.end <= PAGE_SIZE {
-            true => table.list_buffer(self.0.data.first_mut().ok_or(EINVAL)?, range),
-            false => table.list(self.data(range)),
-        }
-    }
-
-    /// Returns `range` of the data, a page at a time.
-    pub(crate) fn data(&mut self, range: Range<usize>) -> impl Iterator<Item = &mut [u8]> {
-        let pages = self.0.data.iter_mut().enumerate();
-        pages.filter_map(move |(index, page)| {
-            let within = |at: usize| at.saturating_sub(index * PAGE_SIZE).min(PAGE_SIZE);
-            page.get_mut(within(range.start)..within(range.end))
-        })
+        self.0.message.first_chunk().unwrap_or(&[0; SQE_LEN])
     }
 }
 
 impl RecvBuffer for Capsule {
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.0.sqe
-    }
-
     #[inline(always)]
     fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
-        let Parts { sqe, data } = &mut *self.0;
-        segments.push_mapped(sqe)?;
-        data.iter_mut().try_for_each(|it| segments.push_mapped(it))
+        let Request { message, data, .. } = &mut *self.0;
+        message.recv_segments(segments)?;
+        data.recv_segments(segments)
     }
 }
 

@@ -50,8 +50,6 @@ pub(crate) struct Context {
     pub(crate) capsule: Option<Capsule>,
     /// How many bytes the capsule had.
     pub(crate) received: usize,
-    /// For the capsule's data, or the page of `staging`.
-    table: SgTable,
     /// For a list that must have many entries.
     pieces: Option<KBox<SgTable>>,
     /// Data that is not in the capsule.
@@ -72,7 +70,6 @@ impl Context {
         Ok(Self {
             capsule: None,
             received: 0,
-            table: SgTable::new(capsule::MAX_DATA_SIZE as usize / PAGE_SIZE, GFP_KERNEL)?,
             pieces: None,
             staging: Staging::default(),
             remote: RemoteBuffer {
@@ -105,45 +102,40 @@ impl Context {
     }
 
     /// Lists our side of `part`. Also returns the response, which may follow it.
+    #[inline(always)]
     pub(crate) fn list_part(&mut self, part: RemoteBuffer) -> Result<(SgList<'_>, &DmaBuffer)> {
         let range = self.moved as usize..(self.moved + part.len) as usize;
-        Ok((self.staging.list(&mut self.table, range)?, &self.response))
+        Ok((self.staging.data()?.list(range)?, &self.response))
     }
 
     /// Lists `range` of the capsule's data, or else of `staging`, in `least` entries or more.
     #[inline(always)]
     fn list(&mut self, in_capsule: bool, range: Range<usize>, least: u32) -> Result<SgList<'_>> {
-        if least != 0 && range.len() < least as usize * PAGE_SIZE {
-            return self.list_in_pieces(in_capsule, range, least as usize);
-        }
-        match self.capsule.as_mut().filter(|_| in_capsule) {
-            Some(capsule) => capsule.list(&mut self.table, range),
-            None => self.staging.list(&mut self.table, range),
-        }
-    }
-
-    #[cold]
-    fn list_in_pieces(
-        &mut self,
-        in_capsule: bool,
-        range: Range<usize>,
-        least: usize,
-    ) -> Result<SgList<'_>> {
-        let table = match &mut self.pieces {
-            Some(table) => table,
-            // Each page can end with a shorter piece.
-            none => none.insert(KBox::new(SgTable::new(3 * least, GFP_KERNEL)?, GFP_KERNEL)?),
+        let data = match &mut self.capsule {
+            Some(capsule) if in_capsule => &mut capsule.0.data,
+            _ => self.staging.data()?,
         };
-        let step = range.len().checked_div(least).unwrap_or(0).max(1);
-        match self.capsule.as_mut().filter(|_| in_capsule) {
-            Some(capsule) => table.list(capsule.data(range).flat_map(|it| it.chunks_mut(step))),
-            None => table.list(
-                self.staging
-                    .chunks(range.end)
-                    .flat_map(|it| it.chunks_mut(step)),
-            ),
+        match least != 0 && range.len() < least as usize * PAGE_SIZE {
+            true => list_in_pieces(data, &mut self.pieces, range, least as usize),
+            false => data.list(range),
         }
     }
+}
+
+#[cold]
+fn list_in_pieces<'a>(
+    data: &'a mut Pages,
+    table: &'a mut Option<KBox<SgTable>>,
+    range: Range<usize>,
+    least: usize,
+) -> Result<SgList<'a>> {
+    let table = match table {
+        Some(table) => table,
+        // Each page can end with a shorter piece.
+        none => none.insert(KBox::new(SgTable::new(3 * least, GFP_KERNEL)?, GFP_KERNEL)?),
+    };
+    let step = range.len().checked_div(least).unwrap_or(0).max(1);
+    table.list(data.chunks_mut(range)?.flat_map(|it| it.chunks_mut(step)))
 }
 
 /// Has the core carry a command out on `range` of its capsule's data, or else of its staging. Sleeps.
@@ -179,15 +171,18 @@ pub(crate) fn begin(queue: &Queue, mut command: Command) {
         Data::ToHost(remote) => (remote, Purpose::ToHost(request.reads())),
     };
     let (context, len) = (request.context(), remote.len as usize);
-    let (pool, device) = (&queue.pool, queue.sends_pages.then_some(&*queue.device));
-    if context.staging.prepare(pool, len, purpose, device).is_err() {
+    if context
+        .staging
+        .prepare(&queue.pool, &queue.device, len, purpose)
+        .is_err()
+    {
         return request.fail(NVME_SC_INTERNAL, None);
     }
     context.remote = remote;
     match purpose {
         Purpose::FromHost => {
             queue.barrier.fetching.add(1, Relaxed);
-            outbox::fetch(queue, request);
+            outbox::transfer(queue, Job::Fetch(request));
         }
         Purpose::ToHost(_) => execute(queue, request, false, 0..len),
     }
@@ -198,7 +193,7 @@ pub(crate) fn fetched(queue: &Queue, mut request: Request) {
     let context = request.context();
     context.moved += queue.fit.transfer_len();
     if context.left() > 0 {
-        return outbox::fetch(queue, request);
+        return outbox::transfer(queue, Job::Fetch(request));
     }
     let len = context.remote.len as usize;
     queue.barrier.fetching.fetch_sub(1, Relaxed);
@@ -215,8 +210,9 @@ pub(crate) fn answer(queue: &Queue, mut command: Command) {
         command.remote.len = 0;
     } else if command.is_identify {
         let len = command.left() as usize;
-        let data = command.staging.chunks(len).next();
-        queue.fit.amend_identify(data.unwrap_or_default());
+        if let Ok(mut chunks) = command.staging.data().and_then(|it| it.chunks_mut(0..len)) {
+            queue.fit.amend_identify(chunks.next().unwrap_or_default());
+        }
     }
     push_or_respond(queue, command);
 }
@@ -230,7 +226,7 @@ pub(crate) fn pushed(queue: &Queue, mut command: Command) {
 #[inline(always)]
 fn push_or_respond(queue: &Queue, command: Command) {
     match command.left() > queue.fit.transfer_len() {
-        true => outbox::defer(queue, Job::Push(command)),
+        true => outbox::transfer(queue, Job::Push(command)),
         false => outbox::respond(queue, command),
     }
 }

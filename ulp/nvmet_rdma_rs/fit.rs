@@ -23,12 +23,10 @@ const MAX_MDTS: u8 = 8;
 /// Down to 128 KiB, shorter transfers are better than fewer.
 const GOOD_MDTS: u8 = 5;
 
-/// How many commands of a queue move their data at once. Others wait for room.
+/// How many commands of a queue move their data at once, at least and if there is room. Others wait.
 const IO_TRANSFERS: u32 = 32;
+const MOST_IO_TRANSFERS: u32 = 64;
 const ADMIN_TRANSFERS: u32 = 2;
-
-/// A response after a write takes two requests, beside those that are unsignalled.
-const MIN_SEND_DEPTH: u32 = 3;
 
 /// The sizes of a port's queues on one device.
 #[derive(Clone, Copy)]
@@ -51,7 +49,6 @@ pub(crate) struct QueueSizes {
     /// The receives of its own.
     pub(crate) receives: u32,
     pub(crate) send_depth: u32,
-    pub(crate) send_sges: u32,
     pub(crate) transfers: Transfers,
     pub(crate) cq_entries: u32,
 }
@@ -96,7 +93,7 @@ impl Fit {
         let entries = limits.max_cqe.saturating_sub(self.receives(depth));
         // The drain takes one.
         let requests = limits.max_qp_wr.min(entries).saturating_sub(1);
-        let send_depth = depth.min(requests / 2).max(MIN_SEND_DEPTH);
+        let send_depth = depth.min(requests / 2).max(1);
         let each = Transfers::new(1, self.pages()).cq_entries(device);
         let left = requests.saturating_sub(send_depth);
         (send_depth, left.checked_div(each.unwrap_or(0)).unwrap_or(0))
@@ -161,7 +158,7 @@ impl Fit {
         let (send_depth, room) = self.share_out(device, depth);
         let wanted = match is_admin {
             true => ADMIN_TRANSFERS,
-            false => IO_TRANSFERS,
+            false => MOST_IO_TRANSFERS,
         };
         if room == 0 {
             return Err(EINVAL);
@@ -172,7 +169,6 @@ impl Fit {
             depth,
             receives: if self.srq_size == 0 { receives } else { 0 },
             send_depth,
-            send_sges: Limits::of(device).max_send_sge.min(2),
             transfers,
             cq_entries: receives + send_depth + transfers.cq_entries(device)?,
         })

@@ -97,8 +97,6 @@ pub(crate) struct Link {
     pub(crate) device: DeviceRef,
     pub(crate) fit: Fit,
     pub(crate) invalidates: bool,
-    /// Whether a page and a response fit one request.
-    pub(crate) sends_pages: bool,
     /// How many more commands the host may send before it gets a response.
     credit: Atomic<i32>,
     /// Whether a response was flushed. A shared receive queue may give no other sign of the end.
@@ -132,7 +130,6 @@ impl Link {
             device: device.clone(),
             fit,
             invalidates: Limits::of(device).has(Capability::MemoryManagement),
-            sends_pages: sizes.send_sges >= 2,
             credit: Atomic::new(sizes.depth as i32),
             flushed: Atomic::new(false),
             lists <- new_spinlock_irq!(Lists {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posts a queue's transfers and responses, and keeps those that wait for room or for a task.
+//! Posts a queue's transfers and responses, and keeps those that wait for room.
 //!
 //! A response tells the host how far the submission queue's head (SQHD) has come, and that may never
 //! go back. The core numbers responses before they reach the transport, on any CPU. So they are
@@ -44,20 +44,14 @@ pub(crate) enum Job {
     Respond(Command),
 }
 
+/// The message is the response.
 impl SendBuffer for Job {
-    fn bytes(&self) -> &[u8] {
-        &[]
-    }
-
     #[inline(always)]
     fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
-        let Self::Respond(command) = self else {
-            return Err(EINVAL);
-        };
-        if let (len @ 1.., Some(page)) = (command.left(), command.staging.mapped()) {
-            segments.push_mapped(page, 0..len as usize)?;
+        match self {
+            Self::Respond(command) => command.response.send_segments(segments),
+            _ => Err(EINVAL),
         }
-        command.response.send_segments(segments)
     }
 }
 
@@ -107,35 +101,8 @@ impl Outbox {
 
 type Posted = Result<(), PostError<Job>>;
 
-/// Returns whether the response follows an RDMA write of a scatter list, whose posting sleeps.
-fn needs_transfer(command: &Command) -> bool {
-    command.staging.is_pooled() && command.left() > 0
-}
-
-fn response(command: Command) -> SendRequest<Job> {
-    let invalidate = command.invalidate;
-    let send = SendRequest::new(Job::Respond(command)).inline();
-    match invalidate {
-        Some(key) => send.invalidate(key),
-        None => send,
-    }
-}
-
-/// Posts a response that needs no transfer. Any context.
-#[inline]
-fn post_response(queue: &Queue, command: Command) -> Posted {
-    let (data, is_signalled) = (command.next_part(u32::MAX), command.is_signalled);
-    let mut send = response(command);
-    if data.len > 0 {
-        send = send.after_write(data);
-    }
-    if !is_signalled {
-        send = send.unsignalled();
-    }
-    queue.qp.post_send(send)
-}
-
 /// Lists the memory of `part`, which is the next of `job`. Also returns the response.
+#[inline(always)]
 fn list(job: &mut Job, part: RemoteBuffer) -> Result<(SgList<'_>, &DmaBuffer)> {
     match job {
         Job::Fetch(request) => request.context().list_part(part),
@@ -143,21 +110,45 @@ fn list(job: &mut Job, part: RemoteBuffer) -> Result<(SgList<'_>, &DmaBuffer)> {
     }
 }
 
-/// Sleeps.
-fn post(queue: &Queue, mut job: Job) -> Posted {
-    let (qp, most) = (&queue.qp, queue.fit.transfer_len());
-    let part = match &mut job {
-        Job::Fetch(request) => request.context().next_part(most),
-        Job::Push(command) | Job::Respond(command) => command.next_part(most),
-    };
-    match job {
-        Job::Fetch(_) => qp.post_read(job, part, |job| Ok(list(job, part)?.0)),
-        Job::Push(_) => qp.post_write(job, part, |job| Ok(list(job, part)?.0)),
-        Job::Respond(command) if !needs_transfer(&command) => post_response(queue, command),
-        Job::Respond(command) => qp.post_write_and_send(response(command), part, |job, message| {
-            let (data, response) = list(job, part)?;
+/// Any context.
+#[inline(always)]
+fn post_response(queue: &Queue, command: Command) -> Posted {
+    let (data, key, is_signalled) = (
+        command.next_part(u32::MAX),
+        command.invalidate,
+        command.is_signalled,
+    );
+    let mut send = SendRequest::new(Job::Respond(command)).inline();
+    if let Some(key) = key {
+        send = send.invalidate(key);
+    }
+    if !is_signalled {
+        send = send.unsignalled();
+    }
+    match data.len {
+        0 => queue.qp.post_send(send),
+        _ => queue.qp.post_write_and_send(send, data, |job, message| {
+            let (data, response) = list(job, data)?;
             response.send_segments(message).map(|()| data)
         }),
+    }
+}
+
+/// Any context, but for a fetch. That sleeps where the device needs a copy, rather than fail.
+fn post(queue: &Queue, mut job: Job) -> Posted {
+    let (qp, most) = (&queue.qp, queue.fit.transfer_len());
+    match job {
+        Job::Fetch(ref mut request) => {
+            let part = request.context().next_part(most);
+            qp.post_read(SendRequest::new(job).flags(GFP_KERNEL), part, |job| {
+                Ok(list(job, part)?.0)
+            })
+        }
+        Job::Push(ref command) => {
+            let part = command.next_part(most);
+            qp.post_write(job, part, |job| Ok(list(job, part)?.0))
+        }
+        Job::Respond(command) => post_response(queue, command),
     }
 }
 
@@ -171,15 +162,14 @@ fn refuse(queue: &Queue, refused: PostError<Job>) {
 }
 
 /// Puts `job` at the end of the line, or drops it if the queue is closed. Any context.
-pub(crate) fn defer(queue: &Queue, job: Job) {
+fn defer(queue: &Queue, job: Job) {
     let refused = queue.outbox.line.lock().waiting.push_within_capacity(job);
     drop(refused);
     queue.wake();
 }
 
-/// Reads the next part of a command's data. Sleeps.
-pub(crate) fn fetch(queue: &Queue, request: Request) {
-    let job = Job::Fetch(request);
+/// Moves the next part of a command's data, in the context that [`post`] needs.
+pub(crate) fn transfer(queue: &Queue, job: Job) {
     if !queue.outbox.line.lock().waiting.is_empty() {
         return defer(queue, job);
     }
@@ -207,9 +197,8 @@ pub(crate) fn respond(queue: &Queue, mut command: Command) {
     command.is_signalled = command.staging.is_pooled() || line.responses % SIGNAL_EVERY == 0;
     line.responses = line.responses.wrapping_add(1);
 
-    // Whoever is ahead in the line has a run of `flush` coming, at the latest when there is room.
-    let is_first = line.is_empty();
-    let job = match is_first && !needs_transfer(&command) {
+    // A job that waits has a run of `flush` coming, at the latest when there is room.
+    let job = match line.is_empty() {
         false => Job::Respond(command),
         true => match post_response(queue, command) {
             Ok(()) => return,
@@ -223,9 +212,6 @@ pub(crate) fn respond(queue: &Queue, mut command: Command) {
     let refused = line.waiting.push_within_capacity(job);
     drop(line);
     drop(refused);
-    if is_first {
-        queue.wake();
-    }
 }
 
 /// Posts what waits, for as long as there is room. Only the queue's work item calls this.

@@ -7,7 +7,6 @@
 //! same namespace on the same queue.
 
 use crate::nvmet::NamespaceId;
-use core::ops::Range;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -40,27 +39,32 @@ impl Purpose {
     }
 }
 
-struct Tagged<B> {
-    buffer: B,
+struct Tagged {
+    buffer: Pages,
     /// Where all its bytes that are not zero have been read from, if that is one namespace.
     reads: Option<NamespaceId>,
 }
 
-impl<B> Tagged<B> {
+impl Tagged {
     /// `buffer` is zeroed.
-    fn new(buffer: B, purpose: Purpose) -> Self {
+    fn new(buffer: Pages, purpose: Purpose) -> Self {
         let reads = purpose.reads();
         Self { buffer, reads }
     }
 
-    /// Gives it to `purpose`, and returns whether it has to be zeroed for that.
-    #[inline]
-    fn retag(&mut self, purpose: Purpose) -> bool {
+    /// Gives it to `purpose`, and zeroes it if that needs it.
+    #[inline(always)]
+    fn retag(&mut self, purpose: Purpose) -> Result {
         if self.reads.is_some() && self.reads == purpose.reads() {
-            return false;
+            return Ok(());
         }
         self.reads = purpose.reads();
-        matches!(purpose, Purpose::ToHost(_))
+        if let Purpose::ToHost(_) = purpose {
+            self.buffer
+                .chunks_mut(0..self.buffer.len())?
+                .for_each(|it| it.fill(0));
+        }
+        Ok(())
     }
 }
 
@@ -70,13 +74,13 @@ const SLACK: usize = SZ_1M;
 #[derive(Default)]
 struct Stock {
     /// Oldest first.
-    idle: KVec<Tagged<Pages>>,
+    idle: KVec<Tagged>,
     idle_len: usize,
     used_len: usize,
 }
 
 impl Stock {
-    fn remove(&mut self, at: usize) -> Option<Tagged<Pages>> {
+    fn remove(&mut self, at: usize) -> Option<Tagged> {
         let pages = self.idle.remove(at).ok()?;
         self.idle_len -= pages.buffer.len();
         Some(pages)
@@ -107,10 +111,10 @@ impl Pool {
     }
 
     #[inline(never)]
-    fn take(&self, len: usize, purpose: Purpose) -> Result<Tagged<Pages>> {
+    fn take(&self, len: usize, purpose: Purpose) -> Result<Tagged> {
         let len = len.next_multiple_of(PAGE_SIZE);
-        let fits = |it: &Tagged<Pages>| (len..=len + len / 2).contains(&it.buffer.len());
-        let suits = |it: &Tagged<Pages>| fits(it) && it.reads == purpose.reads();
+        let fits = |it: &Tagged| (len..=len + len / 2).contains(&it.buffer.len());
+        let suits = |it: &Tagged| fits(it) && it.reads == purpose.reads();
         let mut stock = self.stock.lock();
         let best = stock.idle.iter().rposition(suits);
         let best = best.or_else(|| stock.idle.iter().rposition(fits));
@@ -122,17 +126,13 @@ impl Pool {
             self.stock.lock().used_len += len;
             return Ok(Tagged::new(buffer, purpose));
         };
-        let len = pages.buffer.len();
-        stock.used_len += len;
+        stock.used_len += pages.buffer.len();
         drop(stock);
-        if pages.retag(purpose) {
-            pages.buffer.chunks_mut(0..len)?.for_each(|it| it.fill(0));
-        }
-        Ok(pages)
+        pages.retag(purpose).map(|()| pages)
     }
 
     #[inline(never)]
-    fn put(&self, pages: Tagged<Pages>) {
+    fn put(&self, pages: Tagged) {
         let (mut stock, len) = (self.stock.lock(), pages.buffer.len());
         stock.used_len -= len;
         if stock.idle.push(pages, GFP_KERNEL).is_ok() {
@@ -152,33 +152,30 @@ impl Pool {
 /// The memory of one command after another.
 #[derive(Default)]
 pub(crate) struct Staging {
-    /// It is kept, and mapped, for the next command that sends the host up to a page.
-    page: Option<Tagged<DmaBuffer>>,
+    /// It is kept, and mapped, for the next command that has up to a page of data.
+    page: Option<Tagged>,
     /// All other data is in pages of the pool.
-    pages: Option<Tagged<Pages>>,
+    pages: Option<Tagged>,
 }
 
 impl Staging {
-    /// Finds room for `len` bytes. `device` is given if it can send a page with a response. Sleeps.
-    #[inline]
+    /// Finds room for `len` bytes. Sleeps.
+    #[inline(always)]
     pub(crate) fn prepare(
         &mut self,
         pool: &Pool,
+        device: &Device,
         len: usize,
         purpose: Purpose,
-        device: Option<&Device>,
     ) -> Result {
-        let is_small = len <= PAGE_SIZE && matches!(purpose, Purpose::ToHost(_));
-        match (device.filter(|_| is_small), &mut self.page) {
-            (None, _) => self.pages = Some(pool.take(len, purpose)?),
-            (Some(_), Some(page)) => {
-                if page.retag(purpose) {
-                    page.buffer.fill(0);
-                }
-            }
-            (Some(device), page) => {
-                let buffer = DmaBuffer::in_page(device, PAGE_SIZE, GFP_KERNEL)?;
-                *page = Some(Tagged::new(buffer, purpose));
+        match &mut self.page {
+            _ if len > PAGE_SIZE => self.pages = Some(pool.take(len, purpose)?),
+            Some(page) => page.retag(purpose)?,
+            none => {
+                *none = Some(Tagged::new(
+                    Pages::mapped(device, PAGE_SIZE, GFP_KERNEL)?,
+                    purpose,
+                ))
             }
         }
         Ok(())
@@ -197,31 +194,14 @@ impl Staging {
         self.pages.is_some()
     }
 
-    /// Returns the mapped page, if the bytes start that.
-    pub(crate) fn mapped(&self) -> Option<&DmaBuffer> {
-        let page = self.page.as_ref().filter(|_| !self.is_pooled());
-        page.map(|it| &it.buffer)
-    }
-
-    /// Returns the first `len` bytes, a page at a time.
-    pub(crate) fn chunks(&mut self, len: usize) -> impl Iterator<Item = &mut [u8]> {
-        let page = self.page.as_mut().filter(|_| self.pages.is_none());
-        let page = page.and_then(|it| it.buffer.get_mut(..len));
-        let pages = self.pages.as_mut().map(|it| it.buffer.chunks_mut(0..len));
-        Iterator::chain(page.into_iter(), pages.into_iter().flatten().flatten())
-    }
-
-    /// `table` has room for a page.
+    /// Returns the memory that was prepared.
     #[inline(always)]
-    pub(crate) fn list<'a>(
-        &'a mut self,
-        table: &'a mut SgTable,
-        range: Range<usize>,
-    ) -> Result<SgList<'a>> {
-        match (&mut self.pages, &mut self.page) {
-            (Some(pages), _) => pages.buffer.list(range),
-            (None, Some(page)) => table.list_buffer(&mut page.buffer, range),
-            (None, None) => Err(EINVAL),
-        }
+    pub(crate) fn data(&mut self) -> Result<&mut Pages> {
+        Ok(&mut self
+            .pages
+            .as_mut()
+            .or(self.page.as_mut())
+            .ok_or(EINVAL)?
+            .buffer)
     }
 }

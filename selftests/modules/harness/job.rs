@@ -107,6 +107,21 @@ impl Job {
         bytes.is_ok_and(|it| it.flatten().enumerate().all(|(at, &b)| b == expected(at)))
     }
 
+    /// Replaces its data with as many zeros that stay mapped for `device`.
+    pub(crate) fn prepared(mut self, device: &Device) -> Result<Self> {
+        self.data = Pages::mapped(device, self.data.len(), GFP_KERNEL)?;
+        Ok(self)
+    }
+
+    /// Has all its data written, and its head sent.
+    pub(crate) fn data_and_head<'a>(
+        &'a mut self,
+        message: &mut SendSegments<'a>,
+    ) -> Result<SgList<'a>> {
+        message.push(&self.head)?;
+        self.data.list(0..self.data.len())
+    }
+
     pub(crate) fn all(&mut self) -> Result<SgList<'_>> {
         self.data.list(0..self.data.len())
     }
@@ -120,10 +135,6 @@ impl Drop for Job {
 }
 
 impl SendBuffer for Job {
-    fn bytes(&self) -> &[u8] {
-        &[]
-    }
-
     fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
         segments.push(&self.head)?;
         if let Some(mapped) = &self.mapped {
@@ -138,10 +149,6 @@ impl SendBuffer for Job {
 }
 
 impl RecvBuffer for Job {
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut []
-    }
-
     fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
         segments.push(&mut self.head)?;
         if let Some(mapped) = &mut self.mapped {

@@ -25,6 +25,8 @@ pub(crate) struct Log {
     /// A send of the job [`PAUSING`] waits for this as it comes back.
     #[pin]
     pub(crate) pause: Mutex<()>,
+    /// How many of those have got that far.
+    pub(crate) pausing: Count,
     /// How many jobs have come back, whether or not they fitted.
     pub(crate) returned: Count,
     pub(crate) rooms: Count,
@@ -37,6 +39,7 @@ impl Log {
         let log = pin_init!(Self {
             entries <- new_spinlock_irq!(entries),
             pause <- new_mutex!(()),
+            pausing: Count::new(),
             returned: Count::new(),
             rooms: Count::new(),
             limits: Count::new(),
@@ -113,6 +116,7 @@ impl Handler for Logger {
 
     fn sent(&self, _qp: &Qp<Self>, job: Job, completion: &Completion) {
         if job.id == PAUSING {
+            self.log.pausing.up();
             drop(self.log.pause.lock());
         }
         self.log.add(By::Sent, job, Some(completion));

@@ -3,6 +3,7 @@
 //! Connections to oneself.
 
 use super::*;
+use kernel::sync::MutexGuard;
 
 /// The most pages of a transfer or an exposure. That is several work requests on every device.
 pub(crate) const PAGES: u32 = 72;
@@ -77,7 +78,7 @@ pub(crate) struct End {
 }
 
 impl End {
-    pub(crate) fn send(&self, job: Job, how: impl FnOnce(Request) -> Request) -> Posted {
+    pub(crate) fn send(&self, job: Job, how: impl FnOnce(Options) -> Options) -> Posted {
         self.qp.post_send(how(job.lent().into()))
     }
 
@@ -107,18 +108,27 @@ impl End {
         Ok(exposure)
     }
 
+    /// Holds its send completion queue up in a handler, with a message to `peer`, until the result drops.
+    pub(crate) fn pause(&self, rig: &Rig, peer: &End) -> Result<MutexGuard<'_, ()>> {
+        let (paused, before) = (self.log.pause.lock(), self.log.pausing.get());
+        let mut job = rig.job(1, 0)?;
+        job.id = PAUSING;
+        peer.recv(rig.job(1, 0)?)?;
+        self.send(job, |it| it)?;
+        self.log.pausing.reaches(before + 1)?;
+        peer.log.good(By::Received).map(|_| paused)
+    }
+
     /// Invalidates an exposure, and waits for its job.
     #[track_caller]
     pub(crate) fn take_back(&self, exposure: Exposure<Logger>) -> Result<Job> {
-        match exposure.invalidate(&self.qp) {
-            Some(job) => Ok(job.back()),
-            None => self.domain.log.good(By::Pool),
-        }
+        exposure.invalidate(&self.qp);
+        self.domain.log.good(By::Pool)
     }
 }
 
 type Linked<H> = (Connection, Qp<H>);
-pub(crate) type Request = SendRequest<Job>;
+pub(crate) type Options = SendRequest<Job>;
 pub(crate) type Posted = Result<(), PostError<Job>>;
 
 /// A device, a listener on it, and the books of one case.

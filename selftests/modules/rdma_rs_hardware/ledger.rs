@@ -77,14 +77,14 @@ pub(crate) struct Buffer {
 }
 
 impl SendBuffer for Buffer {
-    fn bytes(&self) -> &[u8] {
-        &self.bytes
+    fn send_segments<'a>(&'a self, segments: &mut SendSegments<'a>) -> Result {
+        segments.push(&self.bytes)
     }
 }
 
 impl RecvBuffer for Buffer {
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes
+    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
+        segments.push(&mut self.bytes)
     }
 }
 

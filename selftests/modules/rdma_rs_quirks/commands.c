@@ -41,6 +41,7 @@ static const char * const habit_names[HABITS] = {
 	[OVERTAKES_READS] = "overtakes_reads",
 	[INCOHERENT] = "incoherent",
 	[BREAKS_CHAINS] = "breaks_chains",
+	[FAILS_TO_START] = "fails_to_start",
 	[OUT_OF_REGIONS] = "out_of_regions",
 	[SLOW_COMMANDS] = "slow_commands",
 	[LOSES_MADS] = "loses_mads",

@@ -136,6 +136,8 @@ static int quirks_post_send(struct ib_qp *ibqp, const struct ib_send_wr *wr,
 	err = intercept(qp, false, wr->wr_id);
 	if (err == FOR_RXE && wr->next && shows(qp->adapter, BREAKS_CHAINS))
 		return post_first(qp->adapter, ibqp, wr, bad_wr);
+	if (err == FOR_RXE && wr->opcode == IB_WR_SEND && shows(qp->adapter, FAILS_TO_START))
+		return qp->adapter->rxe->post_send(ibqp, wr, bad_wr) ?: -EIO;
 	if (err == FOR_RXE)
 		return qp->adapter->rxe->post_send(ibqp, wr, bad_wr);
 	if (err)

@@ -65,6 +65,8 @@ enum habit {
 	INCOHERENT,
 	/* Any driver: it takes the first request of a chain, and refuses the rest. */
 	BREAKS_CHAINS,
+	/* siw: it queues a request, and then fails without naming one. */
+	FAILS_TO_START,
 	/* Any driver: it has no memory region left. */
 	OUT_OF_REGIONS,
 	/* Any driver: its firmware takes milliseconds to make a queue pair. */

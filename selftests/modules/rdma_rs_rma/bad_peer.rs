@@ -91,7 +91,8 @@ pub(crate) fn invalidates_foreign(rig: &Rig) -> Result {
     let exposure = b.expose(rig.job(0, 8)?, Access::Write, 0..8)?;
     let key = exposure.remote().key;
     check!(invalidate(rig, &c, &d, key)?.status() == Status::RemoteInvalidRequest);
-    check!(domain.log.count(By::Pool) == 0 && exposure.invalidate(&b.qp).is_none());
+    check!(domain.log.count(By::Pool) == 0);
+    exposure.invalidate(&b.qp);
     domain.log.good(By::Pool)?;
 
     // The device refuses a key that is nobody's.
@@ -157,7 +158,7 @@ pub(crate) fn keeps_writing(rig: &Rig) -> Result {
         until(|| writer.rounds[busy::WRITE as usize].get() > 8)?;
 
         match way {
-            0 => check!(exposure.invalidate(&b.1).is_none()),
+            0 => exposure.invalidate(&b.1),
             1 => drop(exposure),
             _ => drop((b, exposure)),
         }

@@ -14,12 +14,13 @@ const UNSIGNALLED: u32 = 3;
 const INLINE: u32 = 4;
 const PAIR: u32 = 5;
 const EXPOSE: u32 = 6;
+const COMMAND: u32 = 7;
 
 const LEN: usize = 34 * PAGE_SIZE;
 
 /// Posts each job again when it has succeeded.
 pub(crate) struct Worker {
-    pub(crate) rounds: [Count; 7],
+    pub(crate) rounds: [Count; 8],
     running: Count,
     remote: SetOnce<RemoteBuffer>,
     srq: SetOnce<Srq<Logger>>,
@@ -57,9 +58,9 @@ impl Worker {
             WRITE => qp.post_write(job, remote, Job::all),
             READ => qp.post_read(job, remote, Job::all),
             CHAIN => qp.post_write_and_send(job, remote, |it, _| it.all()),
-            UNSIGNALLED => qp.post_send(Request::new(job).unsignalled()),
-            PAIR => qp.post_send(Request::new(job).after_write(RemoteBuffer { len: 8, ..remote })),
-            _ => qp.post_send(Request::new(job).inline()),
+            UNSIGNALLED => qp.post_send(SendRequest::new(job).unsignalled()),
+            PAIR => qp.post_write_and_send(job, remote, Job::data_and_head),
+            _ => qp.post_send(SendRequest::new(job).inline()),
         };
         if refusal(posted).is_some() {
             self.running.down();
@@ -88,32 +89,38 @@ impl Handler for Worker {
     }
 }
 
-/// Exposes each job again when it is back, and invalidates it at once.
+/// Exposes each job again when it is back, by turns alone and in a command, and ends that at once.
 #[pin_data]
-struct Exposer {
+struct Client {
     #[pin]
-    tools: Mutex<Option<(MrPool<Exposer>, Qp<Worker>)>>,
+    tools: Mutex<Option<(MrPool<Client>, Qp<Worker>)>>,
     worker: Arc<Worker>,
 }
 
-impl ExposureHandler for Exposer {
+impl ExposureHandler for Client {
     type Buffer = Job;
 
     fn returned(&self, job: Job) {
-        let (tools, job) = (self.tools.lock().clone(), job.back());
-        if let Some((pool, qp)) = tools {
-            self.worker.rounds[EXPOSE as usize].up();
-            match pool.expose(&qp, job.lent(), Access::Write, Job::all) {
-                Ok(exposure) => drop(exposure.invalidate(&qp).map(Job::back)),
-                refused => drop(refusal(refused)),
-            }
+        let (tools, mut job) = (self.tools.lock().clone(), job.back());
+        let Some((pool, qp)) = tools else {
+            return;
+        };
+        job.id = if job.id == EXPOSE { COMMAND } else { EXPOSE };
+        self.worker.rounds[job.id as usize].up();
+        if job.id == EXPOSE {
+            refusal(
+                pool.expose(&qp, job.lent(), Access::Write, Job::all)
+                    .map(|it| it.invalidate(&qp)),
+            );
+        } else if refusal(pool.post_command(&qp, 0, job.lent(), commands::offer)).is_none() {
+            let _ = pool.answer(&qp, 0, || ());
         }
     }
 }
 
 struct Busy {
     worker: Arc<Worker>,
-    exposer: Arc<Exposer>,
+    exposer: Arc<Client>,
     _connections: [Connection; 2],
     _exposure: Exposure<Logger>,
 }
@@ -127,8 +134,8 @@ impl Busy {
         }
         worker.srq.populate(srq.clone());
         let its = worker.clone();
-        let exposer = pin_init!(Exposer { tools <- new_mutex!(None), worker: its });
-        let exposer: Arc<Exposer> = Arc::pin_init(exposer, GFP_KERNEL)?;
+        let exposer = pin_init!(Client { tools <- new_mutex!(None), worker: its });
+        let exposer: Arc<Client> = Arc::pin_init(exposer, GFP_KERNEL)?;
         let pool = MrPool::new(&domain.pd, 2, 1, exposer.clone())?;
 
         // One queue for both ends keeps the receives ahead of the sends, which siw needs.
@@ -151,11 +158,12 @@ impl Busy {
         b.1.wait_for_room(1, 0, PATIENCE)?;
 
         worker.aim(_exposure.remote());
-        for what in [WRITE, READ, CHAIN, UNSIGNALLED, UNSIGNALLED, INLINE, PAIR] {
+        for what in [WRITE, READ, CHAIN, UNSIGNALLED, UNSIGNALLED, INLINE] {
             worker.start(&a.1, what, rig.job(8, LEN * usize::from(what <= CHAIN))?);
         }
+        worker.start(&a.1, PAIR, rig.job(8, 8)?.prepared(&rig.device)?);
         *exposer.tools.lock() = Some((pool, a.1));
-        exposer.returned(rig.job(0, 8)?);
+        exposer.returned(rig.job(8, 8)?);
         Ok(Self {
             worker,
             exposer,
@@ -179,9 +187,14 @@ pub(crate) struct Held {
 
 impl Held {
     pub(crate) fn new(rig: Rig, busy: bool) -> Result<Self> {
+        let (busy, pair) = (busy.then(|| Busy::start(&rig)).transpose()?, rig.pair()?);
+        // The traffic can end by itself during a close. This does not, so there is something to drain.
+        if busy.is_some() {
+            pair.0.recv(rig.job(1, 0)?)?;
+        }
         Ok(Self {
-            busy: busy.then(|| Busy::start(&rig)).transpose()?,
-            pair: rig.pair()?,
+            busy,
+            pair,
             rig: Arc::new(rig, GFP_KERNEL)?,
         })
     }

@@ -22,8 +22,8 @@ pub(crate) fn local(rig: &Rig) -> Result {
         b.log.good(By::Received)?;
         check!(domain.log.count(By::Pool) == 0);
         match round % 3 {
-            0 => check!(exposure.invalidate(&b.qp).is_none()),
-            1 => check!(exposure.invalidate(&a.qp).is_none()),
+            0 => exposure.invalidate(&b.qp),
+            1 => exposure.invalidate(&a.qp),
             _ => drop(exposure),
         }
         check!(domain.log.good(By::Pool)?.holds(round, 8..40));
@@ -36,13 +36,20 @@ pub(crate) fn local(rig: &Rig) -> Result {
 pub(crate) fn remote(rig: &Rig) -> Result {
     let second = rig.cq(USUAL.depth)?;
     for recv_cq in [None, Some(&second)] {
-        let (a, b) = rig.connect(USUAL, Plan { recv_cq, ..USUAL })?;
+        let domain = rig.domain(1)?;
+        let (a, b) = rig.connect(
+            USUAL,
+            Plan {
+                recv_cq,
+                ..domain.plan()
+            },
+        )?;
         for round in 0..5 {
             let exposure = b.expose(rig.job(0, 32)?, Access::Write, 0..32)?;
             let remote = exposure.remote();
             b.recv(rig.job(4, 0)?)?;
             let job = rig.job(4, 32)?.filled(round, 0..32)?.lent();
-            let request = Request::new(job).invalidate(remote.key).inline();
+            let request = SendRequest::new(job).invalidate(remote.key).inline();
             a.qp.post_write_and_send(request, remote, |it, message| {
                 message.push(&it.head)?;
                 it.data.list(0..32)
@@ -50,10 +57,13 @@ pub(crate) fn remote(rig: &Rig) -> Result {
             let (_, news) = b.log.next(By::Received)?;
             check!(news.is_ok() && news.invalidated() == Some(remote.key));
 
-            let at_once = exposure.invalidate(&b.qp).map(Job::back);
-            check!(at_once.is_some() == (rig.kind == Kind::Dma && recv_cq.is_none()));
-            let job = at_once.map_or_else(|| b.domain.log.good(By::Pool), Ok)?;
-            check!(job.holds(round, 0..32));
+            // While the completion queue is held up, a local invalidation stays in the send queue.
+            let is_posted = rig.kind == Kind::Dma && recv_cq.is_some();
+            let paused = b.pause(rig, &a)?;
+            exposure.invalidate(&b.qp);
+            check!(b.qp.send_room()?.requests == USUAL.depth - u32::from(is_posted));
+            drop(paused);
+            check!(domain.log.good(By::Pool)?.holds(round, 0..32));
         }
     }
     Ok(())
@@ -89,10 +99,7 @@ pub(crate) fn forgotten(rig: &Rig) -> Result {
     b.domain.pool.close();
     let job = log.good(By::Pool)?;
     check!(b.expose(rig.job(0, 1)?, Access::Read, 0..1).err() == Some(ESHUTDOWN));
-    check!(forgotten
-        .take()
-        .and_then(|it| it.invalidate(&b.qp))
-        .is_none());
+    forgotten.into_iter().for_each(|it| it.invalidate(&b.qp));
     bad_peer::fails(&a, By::Write, rig.job(0, 32)?, remote)?;
     check!(job.holds(6, 0..32) && log.count(By::Pool) == 0);
     Ok(())
@@ -116,7 +123,7 @@ pub(crate) fn refused(rig: &Rig) -> Result {
     // The first registration fills the queue, so that its invalidation finds no room either.
     let first = expose(&a.domain.pool, &a.qp, 1)??;
     check!(refusal(expose(&a.domain.pool, &a.qp, 1)?) == Some(ENOBUFS));
-    check!(first.invalidate(&a.qp).is_none());
+    first.invalidate(&a.qp);
     fsleep(Delta::from_millis(20));
     check!(a.domain.log.count(By::Pool) == 0);
     until(|| a.cq.poll(1).is_ok() && a.domain.log.count(By::Pool) == 1)?;

@@ -50,9 +50,9 @@ pub(crate) fn atomic(rig: &Rig) -> Result {
     let job = rig.job(0, 8)?.lent();
     let locked = lock.lock();
     let exposure = b.domain.pool.expose(&b.qp, job, Access::Write, Job::all);
-    let at_once = exposure.map(|it| it.invalidate(&b.qp));
+    let exposed = exposure.map(|it| it.invalidate(&b.qp));
     drop(locked);
-    check!(at_once?.is_none());
+    exposed?;
     b.domain.log.good(By::Pool).map(drop)
 }
 
@@ -65,7 +65,8 @@ pub(crate) fn fenced(rig: &Rig) -> Result {
     for with_write in [false, true] {
         let source = b.expose(rig.job(0, LEN)?.filled(1, 0..LEN)?, Access::Read, 0..LEN)?;
         let sink = b.expose(rig.job(0, 8)?, Access::Write, 0..8)?;
-        let invalidate = |key| Ok::<_, Error>(Request::new(rig.job(1, 8)?.lent()).invalidate(key));
+        let invalidate =
+            |key| Ok::<_, Error>(SendRequest::new(rig.job(1, 8)?.lent()).invalidate(key));
         let (last, idle) = (
             invalidate(source.remote().key)?,
             invalidate(sink.remote().key)?,

@@ -55,6 +55,44 @@ fn job(rig: &Rig, shape: &[Range<usize>], seed: u32) -> Result<Job> {
     Ok(job.lent())
 }
 
+/// Receives into the parts of a shape.
+struct Shaped(KVec<u8>, &'static [Range<usize>]);
+
+impl RecvBuffer for Shaped {
+    fn recv_segments<'a>(&'a mut self, segments: &mut RecvSegments<'a>) -> Result {
+        slices(&mut self.0, self.1).try_for_each(|part| segments.push(part))
+    }
+}
+
+struct Receiver(Bag<Shaped>);
+
+impl Handler for Receiver {
+    type SendBuffer = ();
+    type RecvBuffer = Shaped;
+
+    fn sent(&self, _qp: &Qp<Self>, (): (), _completion: &Completion) {}
+
+    fn received(&self, _qp: &Qp<Self>, buffer: Shaped, _completion: &Completion) {
+        let _ = self.0.put(buffer);
+    }
+}
+
+fn received(rig: &Rig, shape: &'static [Range<usize>]) -> Result {
+    let (domain, cq, (receiver, theirs)) =
+        (rig.domain(1)?, rig.cq(4)?, shared(Receiver(Bag::new()?))?);
+    let init = QpInit::new(&domain.pd, &cq).recv_sges(3);
+    let (a, b) = rig.link(
+        (&init, rig.logger(&domain.log)?, &USUAL.params),
+        (&init, theirs, &USUAL.params),
+    )?;
+    b.1.post_recv(Shaped(shaped(shape, 1)?, shape))?;
+    let mut job = rig.job(0, 0)?;
+    job.head = patterned(2, 0..length(shape))?;
+    a.1.post_send(job.lent())?;
+    check!(receiver.0.wait()?.0 == shaped(shape, 2)?);
+    Ok(())
+}
+
 /// The device writes each shape, in every way that there is.
 pub(crate) fn filled(rig: &Rig) -> Result {
     let (a, b) = rig.pair()?;
@@ -66,11 +104,8 @@ pub(crate) fn filled(rig: &Rig) -> Result {
             a.qp.post_read(job(rig, shape, 1)?, source.remote(), |it| list(it, shape))?;
             check!(a.log.good(By::Read)?.head == shaped(shape, 2)?);
         }
-        if rig.kind != Kind::Siw && shape.len() <= 3 {
-            a.qp.post_read_into(job(rig, shape, 1)?, source.remote(), |it, room| {
-                slices(&mut it.head, shape).try_for_each(|part| room.push(part))
-            })?;
-            check!(a.log.good(By::Read)?.head == shaped(shape, 2)?);
+        if shape.len() <= 3 {
+            received(rig, shape)?;
         }
 
         let (pool, sink) = (&a.domain.pool, job(rig, shape, 1)?);

@@ -68,13 +68,13 @@ pub(crate) fn inline(rig: &Rig) -> Result {
         out = a.log.good(By::Sent)?;
         check!(b.log.good(By::Received)?.head == patterned(2, 0..len)?);
     }
-    check!(refusal(a.send(out, Request::inline)) == Some(EMSGSIZE));
+    check!(refusal(a.send(out, SendRequest::inline)) == Some(EMSGSIZE));
     Ok(())
 }
 
 pub(crate) fn unsignalled(rig: &Rig) -> Result {
     let (a, b) = rig.pair()?;
-    let send = |id, how: fn(Request) -> Request| -> Result {
+    let send = |id, how: fn(Options) -> Options| -> Result {
         let mut job = rig.job(1, 0)?;
         job.id = id;
         b.recv(rig.job(1, 0)?)?;
@@ -83,13 +83,13 @@ pub(crate) fn unsignalled(rig: &Rig) -> Result {
         b.log.good(By::Received).map(drop)
     };
     // More than the queue holds, so some must have been signalled.
-    (0..40).try_for_each(|id| send(id, Request::unsignalled))?;
+    (0..40).try_for_each(|id| send(id, SendRequest::unsignalled))?;
     send(40, |it| it)?;
     for id in 0..=40 {
         check!(a.log.good(By::Sent)?.id == id);
     }
 
-    (0..3).try_for_each(|id| send(id, Request::unsignalled))?;
+    (0..3).try_for_each(|id| send(id, SendRequest::unsignalled))?;
     fsleep(Delta::from_millis(50));
     check!(rig.kind == Kind::Siw || a.log.count(By::Sent) == 0);
     a.qp.wait_closed()?;
@@ -101,26 +101,29 @@ pub(crate) fn unsignalled(rig: &Rig) -> Result {
     Ok(())
 }
 
-pub(crate) fn write_to(rig: &Rig) -> Result {
+pub(crate) fn write_immediate(rig: &Rig) -> Result {
     let (a, b) = rig.pair()?;
     let exposure = b.expose(rig.job(0, 100)?, Access::Write, 0..100)?;
     let remote = exposure.remote().part(20..60)?;
-    let mut out = with_mapped(rig, 10, 20, 10)?;
-    write_message(&mut out, 3);
+    let job = || rig.job(0, 40)?.filled(3, 0..40);
     b.recv(rig.job(0, 0)?)?;
+    let posted = a.qp.post_write(
+        SendRequest::new(job()?.lent()).immediate(7),
+        remote,
+        Job::all,
+    );
     if rig.kind == Kind::Siw {
-        let refused = a.send(rig.job(1, 0)?, |it| it.write_to(remote).immediate(7));
-        check!(refusal(refused) == Some(EINVAL));
-        a.send(out, |it| it.write_to(remote))?;
+        check!(refusal(posted) == Some(EINVAL));
+        a.write(job()?, remote)?;
         a.send(rig.job(0, 0)?, |it| it)?;
         b.log.good(By::Received)?;
     } else {
-        a.send(out, |it| it.write_to(remote).immediate(7))?;
+        posted?;
         let (_, news) = b.log.next(By::Received)?;
         check!(news.immediate() == Some(7) && news.written_len() == Some(40));
         check!(news.byte_len() == 0);
     }
-    a.log.good(By::Sent)?;
+    a.log.good(By::Write)?;
     check!(b.take_back(exposure)?.holds(3, 20..60));
     Ok(())
 }
@@ -133,13 +136,28 @@ pub(crate) fn refused(rig: &Rig) -> Result {
         len: 3,
     };
     check!(remote.part(1..2) == Err(EINVAL) && remote.part(0..4) == Err(EINVAL));
-    let send = |how: &dyn Fn(Request) -> Request| -> Result<_> {
+    let send = |how: &dyn Fn(Options) -> Options| -> Result<_> {
         Ok(refusal(a.send(with_mapped(rig, 1, 2, 1)?, how)))
     };
     check!(send(&|it| it.range(0..5))? == Some(EINVAL));
     check!(send(&|it| it.range(core::ops::Range { start: 2, end: 1 }))? == Some(EINVAL));
-    check!(send(&|it| it.write_to(remote))? == Some(EMSGSIZE));
-    check!(send(&|it| it.write_to(remote).invalidate(1))? == Some(EINVAL));
+    let write = |len, how: fn(Options) -> Options| -> Result<_> {
+        Ok(refusal(a.qp.post_write(
+            how(rig.job(0, len)?.lent().into()),
+            remote,
+            Job::all,
+        )))
+    };
+    check!(write(4, |it| it)? == Some(EMSGSIZE));
+    for how in [
+        |it: Options| it.invalidate(1),
+        |it: Options| it.range(0..1),
+        Options::inline,
+    ] {
+        check!(write(1, how)? == Some(EINVAL));
+    }
+    let read = SendRequest::new(rig.job(0, 1)?.lent()).immediate(1);
+    check!(refusal(a.qp.post_read(read, remote, Job::all)) == Some(EINVAL));
     check!(send(&|it| it.immediate(1).invalidate(1))? == Some(EINVAL));
     check!(DmaBuffer::new(&rig.device, KVec::new()).err() == Some(EINVAL));
 
@@ -149,7 +167,7 @@ pub(crate) fn refused(rig: &Rig) -> Result {
         Ok(job)
     };
     check!(refusal(a.send(inside()?, |it| it)) == Some(EFAULT));
-    check!(refusal(a.send(inside()?, Request::inline)) == Some(EFAULT));
+    check!(refusal(a.send(inside()?, SendRequest::inline)) == Some(EFAULT));
     check!(refusal(a.recv(inside()?)) == Some(EFAULT));
 
     let cq = rig.cq(2)?;
@@ -169,11 +187,8 @@ pub(crate) fn empty(rig: &Rig) -> Result {
     for len in [8, 0, 8, 0] {
         b.recv(rig.job(len, 0)?)?;
         b.recv(rig.job(len, 0)?)?;
-        a.send(rig.job(len, 0)?, |it| it.write_to(remote))?;
-        a.send(rig.job(8 + len, 0)?, |it| match len {
-            0 => it.after_write(remote),
-            _ => it.range(0..8),
-        })?;
+        a.write(rig.job(0, 8)?, remote)?;
+        a.send(rig.job(len, 0)?, |it| it)?;
         a.qp.post_write_and_send(rig.job(len, 8)?.lent(), remote, |it, message| {
             message.push(&it.head)?;
             it.data.list(0..8)
@@ -181,6 +196,7 @@ pub(crate) fn empty(rig: &Rig) -> Result {
         for _ in 0..2 {
             check!(b.log.next(By::Received)?.1.byte_len() == len);
         }
+        a.qp.wait_for_room(2, 2, PATIENCE)?;
     }
     Ok(())
 }
@@ -205,7 +221,7 @@ pub(crate) fn long(rig: &Rig) -> Result {
     }
     a.send(rig.job(1024, 0)?, |it| it)?;
     a.send(rig.job(1025, 0)?, |it| it)?;
-    a.send(rig.job(1025, 0)?, Request::unsignalled)?;
+    a.send(rig.job(1025, 0)?, SendRequest::unsignalled)?;
     a.write(rig.job(0, 2000)?, sink.remote())?;
     a.qp.post_write_and_send(rig.job(0, 2000)?.lent(), sink.remote(), |it, _| it.all())?;
     a.log.good(By::Write)?;

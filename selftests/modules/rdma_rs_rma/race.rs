@@ -34,6 +34,9 @@ impl Scene {
                 ..plan
             },
         )?;
+        for _ in 0..12 {
+            a.recv(rig.job(8, 0)?)?;
+        }
         let lasting = b.expose(rig.job(0, LEN)?, Access::ReadWrite, 0..LEN)?;
         let this = pin_init!(Self { a, b, srq, lasting, exposures <- new_mutex!(KVec::new()) });
         Arc::pin_init(this, GFP_KERNEL)
@@ -49,26 +52,33 @@ impl Scene {
         let exposure = || self.exposures.lock().pop();
         let taken = |posted| refusal::<()>(posted).is_none();
         Ok(match number % 200 {
-            0..50 => match pool.expose(&b.qp, rig.job(0, LEN)?.lent(), Access::ReadWrite, Job::all)
-            {
-                Ok(exposure) => self.exposures.lock().push(exposure, GFP_KERNEL).is_ok(),
-                refused => refusal(refused).is_none(),
-            },
-            50..80 => exposure()
-                .map(|it| it.invalidate(&b.qp).map(Job::back))
-                .is_some(),
+            0..12 => taken(pool.post_command(
+                &b.qp,
+                number % 4,
+                rig.job(8, LEN)?.lent(),
+                commands::offer,
+            )),
+            12..18 => pool.answer(&b.qp, number % 4, || ()).is_ok(),
+            18..22 => taken(a.recv(rig.job(8, 0)?)),
+            22..50 => {
+                match pool.expose(&b.qp, rig.job(0, LEN)?.lent(), Access::ReadWrite, Job::all) {
+                    Ok(exposure) => self.exposures.lock().push(exposure, GFP_KERNEL).is_ok(),
+                    refused => refusal(refused).is_none(),
+                }
+            }
+            50..80 => exposure().map(|it| it.invalidate(&b.qp)).is_some(),
             80..90 => exposure().is_some(),
-            90..95 => taken(a.qp.post_read_into(rig.job(8, 0)?.lent(), target, Job::recv_segments)),
+            90..95 => taken(a.read(rig.job(0, 8)?.prepared(&rig.device)?, target)),
             95..110 => taken(a.read(rig.job(0, LEN)?, target)),
             110..115 => {
-                let first = target.part(0..8)?;
-                taken(a.send(rig.job(8, 0)?, |it| it.after_write(first).unsignalled()))
+                let job = SendRequest::new(rig.job(8, 8)?.prepared(&rig.device)?.lent());
+                taken(a.qp.post_write_and_send(job.unsignalled(), target, Job::data_and_head))
             }
             115..130 => taken(a.write(rig.job(0, LEN)?, target)),
             130..140 => {
                 taken(a.qp.post_write_and_send(rig.job(0, LEN)?.lent(), target, |it, _| it.all()))
             }
-            140..150 => taken(a.send(rig.job(8, 0)?, Request::unsignalled)),
+            140..150 => taken(a.send(rig.job(8, 0)?, SendRequest::unsignalled)),
             150..155 => match latest {
                 Some(remote) => taken(a.send(rig.job(8, 0)?, |it| it.invalidate(remote.key))),
                 None => false,
@@ -85,7 +95,8 @@ impl Scene {
                 match end {
                     196 => pool.close(),
                     197 => self.srq.close(),
-                    198 => a.qp.close(),
+                    198 if number % 400 == 198 => a.qp.close(),
+                    198 => b.qp.disconnect()?,
                     _ => b.connection.close(),
                 }
                 true

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tests of remote memory access, in safe Rust, with both ends of each connection in this module.
+//! Tests of remote memory access, in safe Rust but for `foreign.rs`, with both ends of each connection in this module.
 //!
 //! `IP` is a local address, which picks the device. `KIND` says what that is: `rxe`, `siw`, or for
 //! an adapter `dma`, `moving` or `merging`.
@@ -16,7 +16,7 @@
 //! | `arena KIND IP`, `race SEED STEPS`, `finish` | Set up, run in this task, and check `race.rs` |
 //! | `events`, `stall MILLISECONDS` | See `events.rs` |
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[macro_use]
 #[path = "../harness/mod.rs"]
@@ -25,12 +25,16 @@ mod harness;
 mod backlog;
 mod bad_peer;
 mod busy;
-mod direct;
+mod commands;
+mod ending;
 mod events;
 mod exposures;
+#[allow(unsafe_code)]
+mod foreign;
 mod keys;
 mod lists;
 mod messages;
+mod prepared;
 mod race;
 mod sharing;
 mod transfers;
@@ -51,7 +55,7 @@ fn run(rig: &Rig, case: &str) -> Result {
         "inline" => messages::inline,
         "unsignalled" => messages::unsignalled,
         "bad_messages" => messages::refused,
-        "write_to" => messages::write_to,
+        "write_immediate" => messages::write_immediate,
         "empty" => messages::empty,
         "long" => messages::long,
         "not_siw" => messages::not_siw,
@@ -76,10 +80,23 @@ fn run(rig: &Rig, case: &str) -> Result {
         "depth_zero" => transfers::depth_zero,
         "bad_transfers" => transfers::refused,
         "broken_chain" => transfers::broken_chain,
-        "after_write" => direct::after_write,
-        "pair_room" => direct::room,
-        "read_into" => direct::read_into,
-        "broken_pair" => direct::broken_pair,
+        "several" => transfers::several,
+        "requests" => prepared::requests,
+        "pair" => prepared::write_and_send,
+        "pair_room" => prepared::room,
+        "any_context" => prepared::atomic,
+        "broken_pair" => prepared::broken_pair,
+        "foreign_pages" => foreign::pages,
+        "unstarted" => ending::unstarted,
+        "own_answer" => ending::own_answer,
+        "answered" => commands::answered,
+        "overtaken" => commands::overtaken,
+        "bad_commands" => commands::refused,
+        "unanswered" => commands::unanswered,
+        "broken_command" => commands::broken,
+        "disconnect" => ending::disconnect,
+        "drained" => ending::drained,
+        "handler_runs" => ending::handler_runs,
         "local" => exposures::local,
         "remote" => exposures::remote,
         "outlives" => exposures::outlives,

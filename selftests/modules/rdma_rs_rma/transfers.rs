@@ -113,8 +113,11 @@ pub(crate) fn room(rig: &Rig) -> Result {
     empty()?;
     check!(a.log.rooms.get() == 1);
 
+    for _ in 0..4 {
+        b.recv(rig.job(1, 0)?)?;
+    }
     for _ in 0..3 {
-        a.send(rig.job(1, 0)?, |it| it.write_to(remote))?;
+        a.send(rig.job(1, 0)?, |it| it)?;
     }
     check!(room()? == (0, 0));
     check!(refusal(a.send(rig.job(1, 0)?, |it| it)) == Some(ENOBUFS));
@@ -123,13 +126,64 @@ pub(crate) fn room(rig: &Rig) -> Result {
     check!(a.log.rooms.get() == 2);
 
     // The end of the connection wakes a task that waits.
-    a.send(rig.job(1, 0)?, |it| it.write_to(remote))?;
+    a.send(rig.job(1, 0)?, |it| it)?;
     let peer = b.connection.clone();
     kernel::workqueue::system_long().try_spawn(GFP_KERNEL, move || {
         fsleep(moment);
         peer.close();
     })?;
     check!(a.qp.wait_for_room(3, 0, PATIENCE) == Err(ESHUTDOWN));
+    Ok(())
+}
+
+/// One list is read from, and written to, three buffers of the peer's, of which one is empty.
+pub(crate) fn several(rig: &Rig) -> Result {
+    const CUT: usize = 33 * PAGE_SIZE + 5;
+    const LEN: usize = CUT + 2 * PAGE_SIZE;
+
+    let transfers = Transfers::new(2, PAGES).remotes(3);
+    let (a, b) = rig.connect(Plan { transfers, ..USUAL }, USUAL)?;
+    let first = b.expose(
+        rig.job(0, CUT)?.filled(1, 0..CUT)?,
+        Access::ReadWrite,
+        0..CUT,
+    )?;
+    let second = b.expose(
+        rig.job(0, LEN)?.filled(1, 0..LEN)?,
+        Access::ReadWrite,
+        CUT..LEN,
+    )?;
+    let remotes = [first.remote(), first.remote().part(0..0)?, second.remote()];
+    // More often than it has regions.
+    for _ in 0..3 {
+        a.qp.post_read(rig.job(0, LEN + 9)?.lent(), remotes, |it| {
+            it.data.list(9..LEN + 9)
+        })?;
+        check!(a.log.good(By::Read)?.holds(1, 9..LEN + 9));
+    }
+
+    b.recv(rig.job(1, 0)?)?;
+    let job = rig.job(1, LEN)?.filled(2, 0..LEN)?.lent();
+    a.qp.post_write_and_send(job, &remotes[..], Job::data_and_head)?;
+    b.log.good(By::Received)?;
+    check!(b.take_back(first)?.holds(2, 0..CUT));
+    let second = b.take_back(second)?;
+    check!(second
+        .data
+        .chunks(CUT..LEN)?
+        .flatten()
+        .eq(&patterned(2, CUT..LEN)?));
+
+    let read = |len, remotes: &[RemoteBuffer]| {
+        Ok::<_, Error>(refusal(a.qp.post_read(
+            rig.job(0, len)?.lent(),
+            remotes,
+            Job::all,
+        )))
+    };
+    check!(read(LEN + 1, &remotes)? == Some(EMSGSIZE) && read(1, &[])? == Some(EMSGSIZE));
+    check!(read(1, &[remotes[0]; 4])? == Some(EMSGSIZE));
+    check!(transfers.remotes(0).cq_entries(&rig.device) == Err(EINVAL));
     Ok(())
 }
 
@@ -185,7 +239,7 @@ pub(crate) fn refused(rig: &Rig) -> Result {
         it.table.list([&mut it.inside.insert([0; 8])[..]])
     });
     check!(refusal(inside) == Some(EFAULT));
-    let request = Request::new(rig.job(64, 8)?.lent()).inline();
+    let request = SendRequest::new(rig.job(64, 8)?.lent()).inline();
     let too_long = a.qp.post_write_and_send(request, remote, |it, message| {
         message.push(&it.head)?;
         it.data.list(0..8)

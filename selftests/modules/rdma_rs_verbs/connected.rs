@@ -135,7 +135,7 @@ pub(crate) fn traffic(a: &Source, rounds: u32) -> Result {
         for end in [&x, &y] {
             let (buffer, completion) = end.side.next(By::Received)?;
             check!(buffer.id == 9 && completion.status() == Status::Flushed);
-            until(|| end.qp.as_raw().is_null())?;
+            until(|| end.qp.with_raw(drop).is_err())?;
             objects::release(&end.qp)?;
         }
     }

@@ -130,7 +130,7 @@ pub(crate) fn release(qp: &Qp<Logger>) -> Result {
     check_err!(qp.modify(&QpAttr::new(QpState::Error)), ESHUTDOWN);
     check_err!(qp.state(), ESHUTDOWN);
     check_err!(qp.device(), ESHUTDOWN);
-    check!(qp.as_raw().is_null());
+    check_err!(qp.with_raw(drop), ESHUTDOWN);
     qp.close();
     qp.wait_closed()
 }
@@ -166,8 +166,8 @@ pub(crate) fn event(a: &Source) -> Result {
         |call: Call<'_>| matches!(call, Call::QpEvent(QpEvent::CommunicationEstablished));
     let actor = Actor::arc(move |call| _ = theirs.add(is_wanted(call)))?;
     let qp = Side::new(a)?.queues.qp(QpType::Rc, actor)?;
-    // SAFETY: The queue pair is open.
-    unsafe { c_half::vt_raise(qp.as_raw()) };
+    // SAFETY: `with_raw` keeps the queue pair.
+    qp.with_raw(|raw| unsafe { c_half::vt_raise(raw) })?;
     check!(events.get() == 1);
     Ok(())
 }
