@@ -139,7 +139,11 @@ slow_kernel || t "merging: a segment is cut where a region is full" registered m
 t "siw: a peer learns nothing of memory that it may only write" run_case siw write_only
 t "siw: a read tells the peer no kernel address" spied siw read_alone kernel_addresses=0
 t "siw: in a shared domain a read goes into a copy" spied siw read_in_company originals=0
-t "siw: so it does if it ends in a softirq" spied siw read_in_softirq originals=0
+if [[ $(</proc/version) == *PREEMPT_RT* ]]; then
+	t "siw: not for a softirq queue, which a workqueue polls here" spied siw read_in_softirq originals=1
+else
+	t "siw: so it does if it ends in a softirq" spied siw read_in_softirq originals=0
+fi
 if ! is_linux 7.2; then
 	t "siw: otherwise it does not" spied siw read_alone originals=1
 	t "siw: but waits a grace period if a queue pair has come meanwhile" run_case siw company_comes
