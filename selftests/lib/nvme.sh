@@ -11,7 +11,8 @@
 . "$SELFTESTS/lib/programs.sh"
 
 declare -A NEAR
-M=nvmet_rdma_rs
+# The transports of the target and of the host.
+M=nvmet_rdma_rs H=nvme_rdma
 NVMET=/sys/kernel/config/nvmet
 NQN=nqn.2014-08.org.example
 HOST_NQN=$NQN:host
@@ -64,12 +65,13 @@ add_fabric() {
 	done
 }
 
-# add_cores [PARAMETER...]: loads the core and the host, and a disk whose requests complete in a
-# hard interrupt. The parameters are the disk's.
+# add_cores [PARAMETER...]: loads the cores, the host's transport H if that is set, and a disk whose
+# requests complete in a hard interrupt. The parameters are the disk's.
 # shellcheck disable=SC2120 # Most callers give none.
 add_cores() {
-	defer modprobe -r nvme-rdma nvmet null_blk
-	modprobe -a nvmet nvme-rdma
+	defer modprobe -r nvme-fabrics nvmet null_blk
+	modprobe -a nvmet nvme-fabrics
+	[ -z "$H" ] || load "$H"
 	modprobe null_blk memory_backed=1 gb=1 irqmode=2 completion_nsec=10000 "$@"
 	[ -d "$NVMET" ] || mount -t configfs none /sys/kernel/config
 }
