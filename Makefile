@@ -21,6 +21,8 @@ depmod = $(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath
 install-modules = $(kbuild) M=$(1) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL_MOD_DIR=updates \
 	DEPMOD=true modules_install
 
+built-ulps = $(basename $(notdir $(wildcard ulp/*/*.ko)))
+
 # As in consumer.mk, for headers that lack Rust metadata.
 metadata-target = $(addprefix --target=,$(realpath metadata/target.json))
 metadata-flags = $(if $(wildcard $(KDIR)/rust/libkernel.rmeta),, \
@@ -38,24 +40,29 @@ metadata: ## regenerate Rust metadata that the kernel's headers lack (KSRC=)
 samples: all ## build the samples
 	+$(kbuild) M=$(CURDIR)/samples modules
 
-nvmet: ## build the NVMe target, which needs the kernel's source (KSRC=)
-	+@headers=$$(scripts/nvmet-headers $(KDIR)) && $(MAKE) all && \
-		$(kbuild) M=$(CURDIR)/ulp NVMET_HEADERS="$$headers" modules
+nvme: ## build the NVMe host, which needs the kernel's source (KSRC=)
+nvmet: ## build the NVMe target, likewise
+
+# The other is built again if it is there, so that `make install` finds both.
+nvme nvmet:
+	+@source=$$(scripts/nvme-headers $(KDIR) $@) && $(MAKE) all && \
+		$(kbuild) M=$(CURDIR)/ulp NVME_SOURCE="$$source" \
+			ONLY="$(addsuffix _rdma_rs,$@ $(filter nvme nvmet,$(MAKECMDGOALS))) $(built-ulps)" modules
 
 test-modules: all ## build the selftests' modules
 	+$(kbuild) M=$(CURDIR)/selftests/modules modules
 
-install: ## install the module, rdma-gid, the NVMe target if it is built, and what consumers need (DESTDIR=, INSTALL_MOD_PATH=, PREFIX=)
+install: ## install the module, rdma-gid, the NVMe transports that are built, and what consumers need (DESTDIR=, INSTALL_MOD_PATH=, PREFIX=)
 	@test -e rdma_cm_rs.ko || { echo 'error: nothing is built yet: run make first.' >&2; exit 1; }
 	+$(call install-modules,$(CURDIR))
-	+$(if $(wildcard ulp/*/*.ko),$(call install-modules,$(CURDIR)/ulp))
+	+$(if $(built-ulps),$(call install-modules,$(CURDIR)/ulp))
 	scripts/install-dev $(modlib)/rdma_cm_rs
 	install -D tools/rdma-gid $(command)
 	install -D -m644 tools/rdma-gid.8 $(manual)
 	$(depmod)
 
 uninstall: ## undo that
-	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko* $(modlib)/updates/nvmet_rdma_rs
+	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko* $(modlib)/updates/nvme*_rdma_rs
 	rm -f $(command) $(manual)
 	test ! -d $(modlib)/updates || rmdir --ignore-fail-on-non-empty $(modlib)/updates
 	$(depmod)
@@ -113,5 +120,8 @@ help: ## print this
 	@awk -F ':.*## ' '/^##: / { print "\n" substr($$0, 5) } NF == 2 && /^[a-z-]+:/ \
 		{ printf "  %-14s %s\n", $$1, $$2 }' Makefile
 
-.PHONY: all metadata samples nvmet test-modules install uninstall deb adopt unadopt \
+# `make -j nvme nvmet` would run two builds in one directory.
+.NOTPARALLEL:
+
+.PHONY: all metadata samples nvme nvmet test-modules install uninstall deb adopt unadopt \
 	run test matrix stress bench lint format doc rust-analyzer clean clean-cache help

@@ -147,6 +147,14 @@ impl Device {
         unsafe { (*self.as_ptr()).index }
     }
 
+    /// Returns the NUMA node that it is attached to, if that is known. C: `ibdev_to_node`.
+    pub fn numa_node(&self) -> Option<u32> {
+        // SAFETY: By the type invariants it is valid, and it has a reference to its parent.
+        unsafe { bindings::ibdev_to_node(self.as_ptr()) }
+            .try_into()
+            .ok()
+    }
+
     /// Returns its port numbers. C: `rdma_for_each_port`.
     #[inline]
     pub fn ports(&self) -> RangeInclusive<u32> {

@@ -21,7 +21,11 @@ pub(super) use self::{
     cause::{
         Activity,
         Cause,
+        Comment,
         Ending, //
     },
-    history::log_end, //
+    history::{
+        amend_end,
+        log_end, //
+    },
 };

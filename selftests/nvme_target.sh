@@ -12,32 +12,7 @@
 # shellcheck source=selftests/lib/nvme.sh
 . "$SELFTESTS/lib/nvme.sh"
 
-port='' controller='' disks=() from='' fio=''
-
-# Writes and verifies the second namespace, in sizes from 4 to 256 KiB, until stop_fio.
-start_fio() {
-	rm -f /tmp/fio.stop
-	OUTPUT=/tmp/fio start fio --name=faults --thread --filename="/dev/${disks[1]}" --direct=1 \
-		--ioengine=libaio --rw=randwrite --bsrange=4k-256k --iodepth=8 --size=1M --loops=1000000 \
-		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --trigger-file=/tmp/fio.stop
-	fio=$started
-	defer detach "$controller"
-	await_fio
-}
-
-# Waits until it has written and read some more.
-await_fio() {
-	local disks=("${disks[1]}") writer=$fio
-
-	DEADLINE=120 await_writes
-}
-
-stop_fio() {
-	await_fio
-	: >/tmp/fio.stop
-	succeeds "$fio" || fail "$(</tmp/fio)"
-	expect_match "$(</tmp/fio)" 'err= 0.*read: IOPS.*write: IOPS'
-}
+port='' controller='' disks=() from=''
 
 # verified KIND [PARAMETER...]
 verified() {
@@ -144,16 +119,6 @@ file_system() {
 	mount "/dev/${disks[0]}" /tmp/mounted
 	defer umount /tmp/mounted
 	expect_eq "$(find /tmp/mounted -type f -exec cksum {} + | sort)" "$sums"
-}
-
-reset() {
-	echo 1 >"$controller/reset_controller"
-}
-
-# Both ends are this host, so each now drops what the other sends, and no sender can tell.
-lose_packets() {
-	set_knob /proc/sys/net/ipv4/conf/all/accept_local 0
-	DEADLINE=60 wait_until state_is connecting
 }
 
 # The link stays down until the host has given up. siw's TCP is on the loopback device, so only

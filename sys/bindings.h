@@ -4,6 +4,7 @@
  */
 
 #include <linux/if_addr.h>
+#include <linux/inet.h>
 #include <linux/sort.h>
 #include <rdma/ib.h>
 #include <rdma/ib_addr.h>

@@ -18,13 +18,18 @@
 
 use super::{
     bindings,
+    sockaddr::SockAddr,
     Name, //
 };
-use core::ptr::{
-    self,
-    NonNull, //
+use core::{
+    net::SocketAddr,
+    ptr::{
+        self,
+        NonNull, //
+    },
 };
 use kernel::{
+    error::to_result,
     fs::LocalFile,
     prelude::*,
     sync::{
@@ -120,6 +125,24 @@ impl Namespace {
     pub fn inode(&self) -> u32 {
         // SAFETY: By the type invariants its count is above zero.
         unsafe { bindings::net_inum(self.as_ptr()) }
+    }
+
+    /// Reads an IP address and a port as an operator writes them. C: `inet_pton_with_scope`.
+    ///
+    /// A link-local address can end in `%` and the name or index of a netdev in this namespace. Other
+    /// text fails with `EINVAL`. Call it from a task.
+    pub fn parse_address(&self, host: &CStr, port: &CStr) -> Result<SocketAddr> {
+        let mut storage = bindings::__kernel_sockaddr_storage::default();
+        let (host, port, any) = (
+            host.as_char_ptr(),
+            port.as_char_ptr(),
+            bindings::AF_UNSPEC as u16,
+        );
+        // SAFETY: By the type invariants its count is above zero. Both texts are C strings.
+        to_result(unsafe {
+            bindings::inet_pton_with_scope(self.as_ptr(), any, host, port, &mut storage)
+        })?;
+        SockAddr::read(&storage).ok_or(EINVAL)
     }
 
     /// Tells whether the calling task and the opener of `file` both have `CAP_NET_ADMIN` over it.

@@ -65,6 +65,11 @@ impl<T> Ring<T> {
         while self.pop().is_some() {}
     }
 
+    /// Returns the items in no order.
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut().flatten()
+    }
+
     /// Returns the items, oldest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         let (newer, older) = self.items.split_at_checked(self.first).unwrap_or_default();

@@ -56,6 +56,19 @@ impl Purpose {
     }
 }
 
+/// Calls `work`. If `applies`, what that allocates waits for no reclaim, and may use the reserves.
+#[inline(always)]
+pub(crate) fn without_reclaim<R>(applies: bool, work: impl FnOnce() -> R) -> R {
+    // SAFETY: It has no preconditions.
+    let flags = applies.then(|| unsafe { bindings::noreclaim_begin() });
+    let result = work();
+    if let Some(flags) = flags {
+        // SAFETY: These are the flags that were saved above.
+        unsafe { bindings::noreclaim_end(flags) };
+    }
+    result
+}
+
 /// One workqueue and its slots.
 ///
 /// # Invariants

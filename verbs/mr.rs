@@ -48,7 +48,10 @@ use crate::{
             explain_steps, //
             Watch,
         },
-        work::Purpose, //
+        work::{
+            without_reclaim,
+            Purpose, //
+        },
     },
     verbs::{
         deferred::Deferred,

@@ -11,6 +11,7 @@ mod build;
 mod caps;
 mod composer;
 mod message;
+mod poster;
 mod recv_queue;
 mod region;
 mod remote;
@@ -43,6 +44,7 @@ pub(crate) use self::{
     slots::*, //
 };
 
+use self::poster::*;
 use crate::{
     compat::{
         new_spinlock_irq, //

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why an id ended, in an operator's words. It holds no byte of a peer's.
+//! Why an id ended, in an operator's words. It holds no byte of a peer's, unless a consumer has quoted one.
 
 use kernel::{
     fmt,
@@ -21,8 +21,27 @@ use crate::{
         ENETUNREACH,
         ESHUTDOWN, //
     },
+    sys::Name,
     verbs::Status, //
 };
+
+/// What a consumer has said of an end, in printable ASCII.
+#[derive(Clone, Copy)]
+pub(in crate::cm) struct Comment(Name<96>);
+
+impl Comment {
+    pub(in crate::cm) fn new(text: fmt::Arguments<'_>) -> Self {
+        let text = Name::<96>::format(text);
+        let printable = |&byte: &u8| {
+            if (b' '..=b'~').contains(&byte) {
+                byte
+            } else {
+                b'?'
+            }
+        };
+        Self(Name::new(text.as_cstr().to_bytes().iter().map(printable)))
+    }
+}
 
 /// What an id was doing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,6 +129,7 @@ pub(crate) struct Cause {
     pub(in crate::cm) ending: Ending,
     /// The first request of its QP that failed other than by a flush.
     pub(in crate::cm) request: Option<Status>,
+    pub(in crate::cm) comment: Option<Comment>,
 }
 
 impl Cause {
@@ -122,7 +142,7 @@ impl Cause {
             (
                 Ending::Local | Ending::Disconnected,
                 Idle | Listening | AddressResolved | Routed | Established,
-            ) if self.request.is_none() => Outcome::Closed,
+            ) if self.request.is_none() && self.comment.is_none() => Outcome::Closed,
             _ => Outcome::Failed,
         }
     }
@@ -171,8 +191,11 @@ impl fmt::Display for Cause {
                 reason.0
             )),
         }?;
-        match self.request {
-            Some(status) => f.write_fmt(fmt!("; a request had failed: {status}")),
+        if let Some(status) = self.request {
+            f.write_fmt(fmt!("; a request had failed: {status}"))?;
+        }
+        match self.comment {
+            Some(Comment(text)) => f.write_fmt(fmt!("; {text}")),
             None => Ok(()),
         }
     }

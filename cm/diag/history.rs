@@ -14,6 +14,7 @@ use super::{
     cause::{
         Activity,
         Cause,
+        Comment,
         Ending,
         Outcome, //
     },
@@ -89,6 +90,15 @@ pub(in crate::cm) fn log_end(id: &Summary, qp_num: Option<u32>, cause: Cause) {
     ENDS.lock()[cause.outcome() as usize].push(record);
 }
 
+/// Adds to the record of an id that has ended, if that is still kept. Any context.
+pub(in crate::cm) fn amend_end(id: &Summary, comment: Comment) {
+    let mut rings = ENDS.lock();
+    let mut records = rings.iter_mut().flat_map(Ring::iter_mut);
+    if let Some(record) = records.find(|it| it.id.number == id.number) {
+        record.cause.comment = Some(comment);
+    }
+}
+
 /// Logs the reject of an id that has no [`Summary`]: one of C's, or one that was not admitted.
 pub(crate) fn log_reject(id: &IdRef, owner: Option<Name<56>>, reason: RejectReason, len: usize) {
     let mut summary = Summary::new(owner);
@@ -97,6 +107,7 @@ pub(crate) fn log_reject(id: &IdRef, owner: Option<Name<56>>, reason: RejectReas
         activity: Activity::Requested,
         ending: Ending::RejectedHere(reason, len),
         request: None,
+        comment: None,
     };
     log_end(&summary, None, cause);
 }
@@ -118,7 +129,7 @@ impl Record {
             local: Name::<64>::format(fmt!("{}", Or(id.local))).as_cstr(),
             peer: Name::<64>::format(fmt!("{}", Or(id.peer))).as_cstr(),
             qp_num: self.qp_num.unwrap_or(0),
-            cause: Name::<192>::format(fmt!("{}", self.cause)).as_cstr(),
+            cause: Name::<256>::format(fmt!("{}", self.cause)).as_cstr(),
         });
     }
 }

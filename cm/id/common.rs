@@ -8,6 +8,7 @@ use core::net::SocketAddr;
 
 use kernel::{
     error::to_result,
+    fmt,
     prelude::*,
     sync::{
         aref::ARef,
@@ -36,7 +37,10 @@ use super::{
 use crate::{
     ah_attr::Path,
     cm::{
-        diag::Ending,
+        diag::{
+            Comment,
+            Ending, //
+        },
         proto::{
             CloseReason,
             End,
@@ -64,7 +68,8 @@ use crate::{
         bindings,
         callback,
         explain,
-        handle::Close, //
+        handle::Close,
+        text::Or, //
     },
     verbs::{
         QpAttr,
@@ -93,6 +98,25 @@ impl Id {
     /// Starts `rdma_disconnect` and `rdma_destroy_id`. Idempotent; any context.
     pub fn close(&self) {
         self.0.as_arc_borrow().close();
+    }
+
+    /// As [`Self::close`], for a failure that only the consumer can name. Any context.
+    ///
+    /// `connection_history` shows the first 95 bytes of `why`, with `?` for each that is not printable
+    /// ASCII. It does so also if the id has closed already, as after a reject whose private data the
+    /// consumer has read. Only the first call counts.
+    pub fn close_because(&self, why: fmt::Arguments<'_>) {
+        let comment = Comment::new(why);
+        self.0.mailbox.lock().comment(comment);
+        self.close();
+    }
+
+    /// Returns the words that `connection_history` has for the id's end, or `-` until that is known.
+    /// Any context.
+    ///
+    /// They also say what the id was doing, so they suit the log of a step that has failed.
+    pub fn cause(&self) -> impl fmt::Display {
+        Or(self.0.mailbox.lock().cause(self.0.is_passive))
     }
 
     /// Returns whether the id is closing or closed, for any reason. Any context.

@@ -35,8 +35,10 @@ use super::{
 use crate::{
     cm::{
         diag::{
+            amend_end,
             Activity,
             Cause,
+            Comment,
             Ending,
             Summary, //
         },
@@ -142,6 +144,7 @@ pub(super) struct Mailbox<I, H> {
     summary: Summary,
     /// What the history is to give as the cause, if the consumer closes the id.
     remark: Option<(Activity, Ending)>,
+    comment: Option<Comment>,
 
     response: Option<Reply>,
     established: Option<Reply>,
@@ -175,6 +178,7 @@ impl<I, H> Mailbox<I, H> {
             slot,
             summary,
             remark: None,
+            comment: None,
             response: None,
             established: None,
             awaited: false,
@@ -220,6 +224,14 @@ impl<I, H> Mailbox<I, H> {
         self.remark = Some((activity, ending));
     }
 
+    /// Keeps the first comment for the history, which may have the id's end already.
+    pub(super) fn comment(&mut self, comment: Comment) {
+        if self.comment.is_none() && self.reason.is_some() {
+            amend_end(&self.summary, comment);
+        }
+        self.comment.get_or_insert(comment);
+    }
+
     pub(super) fn activity(&self, is_passive: bool) -> Activity {
         match self.state.stage {
             Stage::New if matches!(self.role, Role::Listen(_)) => Activity::Listening,
@@ -254,6 +266,7 @@ impl<I, H> Mailbox<I, H> {
             activity,
             ending,
             request: request.filter(|&it| it != Status::Flushed),
+            comment: self.comment,
         })
     }
 

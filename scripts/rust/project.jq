@@ -30,7 +30,7 @@ def lines: split("\n") | map(select(. != ""));
 	cfg: ["MODULE"],
 	env: {RUST_MODFILE: rtrimstr(".rs")},
 	# One for all, since `#[path]` and include! find only files of the crate's own.
-	source: {include_dirs: [".", "build/ide/generated", "build/ide/nvmet"], exclude_dirs: ["build"]},
+	source: {include_dirs: [".", "build/ide/generated", "build/ide/nvme", "build/ide/nvmet"], exclude_dirs: ["build"]},
 	$deps
 };
 .crates += [
@@ -41,4 +41,5 @@ def lines: split("\n") | map(select(. != ""));
 ]
 | (.crates | map(.display_name) | index("keeper")) as $keeper
 | named("rdma_rs_giver").deps += [{crate: $keeper, name: "keeper"}]
-| named("nvmet_rdma_rs").env.NVMET_BINDINGS = "../../build/ide/nvmet/bindings_generated.rs"
+| reduce ("nvme", "nvmet") as $core (.;
+	named("\($core)_rdma_rs").env.NVME_BINDINGS = "../build/ide/\($core)/bindings_generated.rs")

@@ -268,6 +268,41 @@ stop_writer() {
 	wait "$writer" || fail "$(</tmp/writer)"
 }
 
+# Writes and verifies the second namespace, in sizes from 4 to 256 KiB, until stop_fio.
+start_fio() {
+	rm -f /tmp/fio.stop
+	OUTPUT=/tmp/fio start fio --name=faults --thread --filename="/dev/${disks[1]}" --direct=1 \
+		--ioengine=libaio --rw=randwrite --bsrange=4k-256k --iodepth=8 --size=1M --loops=1000000 \
+		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --trigger-file=/tmp/fio.stop
+	fio=$started
+	defer detach "$controller"
+	await_fio
+}
+
+# Waits until it has written and read some more.
+await_fio() {
+	local disks=("${disks[1]}") writer=$fio
+
+	DEADLINE=120 await_writes
+}
+
+stop_fio() {
+	await_fio
+	: >/tmp/fio.stop
+	succeeds "$fio" || fail "$(</tmp/fio)"
+	expect_match "$(</tmp/fio)" 'err= 0.*read: IOPS.*write: IOPS'
+}
+
+reset() {
+	echo 1 >"$controller/reset_controller"
+}
+
+# Both ends are this host, so each now drops what the other sends, and no sender can tell.
+lose_packets() {
+	set_knob /proc/sys/net/ipv4/conf/all/accept_local 0
+	DEADLINE=60 wait_until state_is connecting
+}
+
 # Whether the target has no object of any kind, and no id that is not a listener.
 target_is_idle() {
 	holds_nothing nvmet_rdma_rs && ! shows cm_id "state [^L][^"$'\n'"]*\[nvmet_rdma_rs\]"

@@ -12,6 +12,11 @@ unsigned int rdma_rs_helper_ib_device_refcount(const struct ib_device *device)
 	return refcount_read(&device->refcount);
 }
 
+int rdma_rs_helper_ibdev_to_node(struct ib_device *device)
+{
+	return ibdev_to_node(device);
+}
+
 void rdma_rs_helper_ib_device_hold_memory(struct ib_device *device)
 {
 	get_device(&device->dev);

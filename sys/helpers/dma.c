@@ -33,6 +33,11 @@ void rdma_rs_helper_ib_dma_unmap_single(struct ib_device *device, u64 addr, size
 	ib_dma_unmap_single(device, addr, size, direction);
 }
 
+size_t rdma_rs_helper_ib_dma_max_mapping_size(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
+}
+
 bool rdma_rs_helper_ib_dma_need_sync(struct ib_device *device, u64 addr)
 {
 	return !ib_uses_virt_dma(device) && dma_need_sync(device->dma_device, addr);

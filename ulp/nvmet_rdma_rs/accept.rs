@@ -8,12 +8,7 @@ use crate::{
         Claim, //
     },
     capsule::Capsule,
-    command::CQE_LEN,
     fit::Fit,
-    handshake::{
-        Refusal,
-        Wish, //
-    },
     link::{
         Link,
         QpHandler,
@@ -21,9 +16,11 @@ use crate::{
     },
     nvmet::{
         self,
+        spec,
         PortConfig,
         QueueConfig, //
     },
+    wire::*,
     Target,
 };
 use kernel::{
@@ -152,15 +149,18 @@ impl Acceptor {
         request: &mut ConnectRequest,
         data: &[u8],
     ) -> Result<(Wish, Limits, CmHandler), Refusal> {
-        let device = request.device().map_err(|_| Refusal::NoResources)?;
-        let fit = self.fit(&device).ok_or(Refusal::NoResources)?;
-        let wish = Wish::parse(data, fit.depth)?;
+        let device = request.device().map_err(|_| Refusal::NO_RESOURCES)?;
+        let fit = self.fit(&device).ok_or(Refusal::NO_RESOURCES)?;
+        let wish = Wish::parse(data, |id| match u32::from(id) {
+            0 => Some(spec::NVME_AQ_DEPTH),
+            id => (id <= spec::NVMET_NR_QUEUES).then_some(fit.depth),
+        })?;
         if request.params().initiator_depth == 0 {
-            return Err(Refusal::ReadDepth);
+            return Err(Refusal::READ_DEPTH);
         }
         let handler = self.prepare(request, &device, fit, wish).map_err(|error| {
             pr_err!("cannot make a queue of depth {}: {error:?}\n", wish.depth);
-            Refusal::NoResources
+            Refusal::NO_RESOURCES
         })?;
         Ok((wish, Limits::of(&device), handler))
     }
@@ -179,7 +179,7 @@ impl ListenHandler for Acceptor {
                 connection.map(Connection::detach).map_err(Error::from)
             }
             Err(refusal) => {
-                pr_debug!("rejecting {:?}: {refusal:?}\n", request.peer_addr());
+                pr_debug!("rejecting {:?}: {refusal}\n", request.peer_addr());
                 let rejected = request.reject(&refusal.message(), RejectReason::CONSUMER_DEFINED);
                 rejected.map_err(Error::from)
             }

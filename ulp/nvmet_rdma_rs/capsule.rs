@@ -2,11 +2,11 @@
 
 //! Command capsules, and where they say that their data is.
 
-use crate::nvmet::spec::*;
-use core::{
-    array,
-    ops::Range, //
+use crate::{
+    nvmet::spec::*,
+    wire::*, //
 };
+use core::ops::Range;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -15,8 +15,6 @@ use rdma_cm_rs::{
     device::Device,
     verbs::*, //
 };
-
-pub(crate) const SQE_LEN: usize = 64;
 
 /// The most in-capsule data.
 pub(crate) const MAX_DATA_SIZE: u32 = if PAGE_SIZE > 16 << 10 {
@@ -30,12 +28,7 @@ const MAX_TRANSFER: u32 = 256 * PAGE_SIZE as u32;
 
 /// Where a command has its opcode and its SGL descriptor.
 const OPCODE: u16 = 0;
-const DESCRIPTOR: u16 = 24;
-
-/// The types of descriptor.
-const IN_CAPSULE: u8 = (NVME_SGL_FMT_DATA_DESC << 4 | NVME_SGL_FMT_OFFSET) as u8;
-const KEYED: u8 = (NVME_KEY_SGL_FMT_DATA_DESC << 4 | NVME_SGL_FMT_ADDRESS) as u8;
-const KEYED_TO_INVALIDATE: u8 = KEYED | NVME_SGL_FMT_INVALIDATE as u8;
+const DESCRIPTOR: u16 = Descriptor::AT as u16;
 
 /// Room for a command and the data that comes with it, which backends need in whole pages.
 ///
@@ -89,23 +82,19 @@ pub(crate) fn describe(
     room: usize,
     received: usize,
 ) -> Result<(Data, Option<u32>), Fault> {
-    let word = |at: usize| u64::from_le_bytes(array::from_fn(|index| sqe[at + index]));
     let is_fabrics = u32::from(sqe[0]) == FABRICS_OPCODE;
     let from_host = sqe[if is_fabrics { 4 } else { 0 }] & 1 != 0;
-    let (address, rest, kind) = (word(24), word(32), sqe[39]);
-    match kind {
-        IN_CAPSULE if !from_host => fault(NVME_SC_INVALID_FIELD, OPCODE),
-        IN_CAPSULE => match (rest as u32, address.saturating_add(rest & 0xffff_ffff)) {
+    match Descriptor::read(sqe) {
+        Ok(Descriptor::InCapsule(..)) if !from_host => fault(NVME_SC_INVALID_FIELD, OPCODE),
+        Ok(Descriptor::InCapsule(start, len)) => match (len, start.saturating_add(len.into())) {
             (_, end) if end > room as u64 => fault(NVME_SC_SGL_INVALID_OFFSET, DESCRIPTOR),
             (0, _) => Ok((Data::None, None)),
             // The rest of the buffer has an earlier command's data, perhaps another host's.
             (_, end) if end > received as u64 => fault(NVME_SC_SGL_INVALID_DATA, DESCRIPTOR),
-            (_, end) => Ok((Data::InCapsule(address as usize..end as usize), None)),
+            (_, end) => Ok((Data::InCapsule(start as usize..end as usize), None)),
         },
-        KEYED | KEYED_TO_INVALIDATE => {
-            let (len, key) = (rest as u32 & 0xff_ffff, (rest >> 24) as u32);
-            let remote = RemoteBuffer { address, key, len };
-            let key = (kind == KEYED_TO_INVALIDATE).then_some(key);
+        Ok(Descriptor::Keyed(remote @ RemoteBuffer { key, len, .. }, invalidates)) => {
+            let key = invalidates.then_some(key);
             match len {
                 0 => Ok((Data::None, None)),
                 // A discovery controller has no MDTS, and its log can be of any length.
@@ -115,9 +104,7 @@ pub(crate) fn describe(
                 _ => Ok((Data::ToHost(remote), key)),
             }
         }
-        _ if [IN_CAPSULE >> 4, KEYED >> 4].contains(&(kind >> 4)) => {
-            fault(NVME_SC_INVALID_FIELD, DESCRIPTOR)
-        }
-        _ => fault(NVME_SC_SGL_INVALID_TYPE, DESCRIPTOR),
+        Err(true) => fault(NVME_SC_INVALID_FIELD, DESCRIPTOR),
+        Err(false) => fault(NVME_SC_SGL_INVALID_TYPE, DESCRIPTOR),
     }
 }

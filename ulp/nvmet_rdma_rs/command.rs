@@ -7,8 +7,7 @@ use crate::{
         self,
         Capsule,
         Data,
-        Fault,
-        SQE_LEN, //
+        Fault, //
     },
     link::{
         Link,
@@ -26,6 +25,10 @@ use crate::{
         Purpose,
         Staging, //
     },
+    wire::{
+        CQE_LEN,
+        SQE_LEN, //
+    },
 };
 use core::ops::Range;
 use kernel::{
@@ -37,8 +40,6 @@ use rdma_cm_rs::{
     device::Device,
     verbs::*, //
 };
-
-pub(crate) const CQE_LEN: usize = 16;
 
 pub(crate) type Command = nvmet::Command<Link>;
 pub(crate) type Request = nvmet::Request<Link>;

@@ -17,8 +17,7 @@ use crate::{
         Barrier, //
     },
     capsule::{
-        Capsule,
-        SQE_LEN, //
+        Capsule, //
     },
     command::{
         self,
@@ -42,6 +41,7 @@ use crate::{
     },
     port::Port,
     staging::Pool, //
+    wire::SQE_LEN,
 };
 use core::mem;
 use kernel::{

@@ -11,6 +11,8 @@
 //!
 //! C header: [`drivers/nvme/target/nvmet.h`](srctree/drivers/nvme/target/nvmet.h)
 
+#[path = "../bindings.rs"]
+mod bindings;
 mod port;
 mod preempt;
 mod queue;
@@ -19,38 +21,15 @@ mod request;
 mod slot;
 mod workqueues;
 
-/// The core's declarations, on top of the kernel crate's.
-#[allow(
-    clippy::all,
-    clippy::ptr_as_ptr,
-    clippy::ref_as_ptr,
-    clippy::undocumented_unsafe_blocks,
-    dead_code,
-    improper_ctypes,
-    missing_docs,
-    non_camel_case_types,
-    non_snake_case,
-    non_upper_case_globals,
-    unreachable_pub,
-    unsafe_op_in_unsafe_fn
-)]
-mod bindings {
-    pub use kernel::bindings::*;
-
-    include!(env!("NVMET_BINDINGS"));
-}
-
 /// The numbers of the NVMe specifications, and the core's limits.
 pub(crate) mod spec {
     pub(crate) use super::bindings::{
         nvme_admin_opcode_nvme_admin_identify as IDENTIFY_OPCODE,
         nvmf_fabrics_opcode_nvme_fabrics_command as FABRICS_OPCODE, NVMET_MIN_QUEUE_SIZE,
         NVMET_NR_QUEUES, NVME_AQ_DEPTH, NVME_CTRL_SGLS_SAOS, NVME_ID_CNS_CTRL, NVME_ID_CTRL_IOCCSZ,
-        NVME_ID_CTRL_SGLS, NVME_KEY_SGL_FMT_DATA_DESC, NVME_RDMA_DEFAULT_QUEUE_SIZE,
-        NVME_RDMA_MAX_QUEUE_SIZE, NVME_SC_INTERNAL, NVME_SC_INVALID_FIELD,
-        NVME_SC_SGL_INVALID_DATA, NVME_SC_SGL_INVALID_OFFSET, NVME_SC_SGL_INVALID_TYPE,
-        NVME_SGL_FMT_ADDRESS, NVME_SGL_FMT_DATA_DESC, NVME_SGL_FMT_INVALIDATE, NVME_SGL_FMT_OFFSET,
-        NVME_STATUS_DNR,
+        NVME_ID_CTRL_SGLS, NVME_RDMA_DEFAULT_QUEUE_SIZE, NVME_RDMA_MAX_QUEUE_SIZE,
+        NVME_SC_INTERNAL, NVME_SC_INVALID_FIELD, NVME_SC_SGL_INVALID_DATA,
+        NVME_SC_SGL_INVALID_OFFSET, NVME_SC_SGL_INVALID_TYPE, NVME_STATUS_DNR,
     };
 
     /// Those of the commands that change a reservation.

@@ -22,8 +22,6 @@ mod command;
 #[forbid(unsafe_code)]
 mod fit;
 #[forbid(unsafe_code)]
-mod handshake;
-#[forbid(unsafe_code)]
 mod link;
 #[forbid(unsafe_code)]
 mod outbox;
@@ -31,6 +29,9 @@ mod outbox;
 mod port;
 #[forbid(unsafe_code)]
 mod staging;
+#[forbid(unsafe_code)]
+#[path = "../wire.rs"]
+mod wire;
 
 use kernel::prelude::*;
 

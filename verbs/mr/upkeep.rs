@@ -24,15 +24,8 @@ impl Regions {
             if contents.mr.is_some() {
                 continue;
             }
-            let is_successor = self.in_work();
-            // SAFETY: It has no preconditions.
-            let flags = is_successor.then(|| unsafe { bindings::noreclaim_begin() });
             // SAFETY: By the type invariants the pool keeps the domain until all are destroyed.
-            let made = unsafe { Mr::new(pd, self.pages) };
-            if let Some(flags) = flags {
-                // SAFETY: These are the flags that were saved above.
-                unsafe { bindings::noreclaim_end(flags) };
-            }
+            let made = without_reclaim(self.in_work(), || unsafe { Mr::new(pd, self.pages) });
             let mr = contents.mr.insert(made?);
             // Its keys go on from the last, as a driver may hand out the one that it has just freed.
             mr.set_key(region.key.load(Relaxed) as u8);

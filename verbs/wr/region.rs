@@ -5,6 +5,7 @@
 //! C header: [`include/rdma/ib_verbs.h`](srctree/include/rdma/ib_verbs.h)
 
 use super::*;
+use crate::sys::work::without_reclaim;
 
 fn random() -> u64 {
     // SAFETY: It has no preconditions.
@@ -120,23 +121,17 @@ impl Mr {
     #[inline(always)]
     unsafe fn map(&mut self, span: &Span<'_>, quirks: &Quirks) -> Result<u64> {
         let page_size = 1u32.wrapping_shl(quirks.region_page_shift);
-        // This turns the driver's allocation into one that does not sleep, as vmalloc does.
-        // SAFETY: It has no preconditions.
-        let flags = (quirks.allocates_to_map).then(|| unsafe { bindings::noreclaim_begin() });
         let is_whole = span.with_segments(
             #[inline(always)]
             |first, count| {
                 // SAFETY: The caller vouches for the region, and for the segments.
-                let taken = unsafe {
+                let map = || unsafe {
                     bindings::ib_map_mr_sg(self.raw, first, count, ptr::null_mut(), page_size)
                 };
-                taken == count
+                // This turns the driver's allocation into one that does not sleep, as vmalloc does.
+                without_reclaim(quirks.allocates_to_map, map) == count
             },
         );
-        if let Some(flags) = flags {
-            // SAFETY: These are the flags that were saved above.
-            unsafe { bindings::noreclaim_end(flags) };
-        }
         // SAFETY: The region is valid by the type invariants.
         let (start, len) = unsafe { ((*self.raw).iova, (*self.raw).length) };
         (is_whole && len == u64::from(span.len))

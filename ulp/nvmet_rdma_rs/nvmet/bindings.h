@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 
-#include <linux/inet.h>
+#include <linux/nvme.h>
 #include <linux/nvme-rdma.h>
-#include <nvmet.h>
+#include <target/nvmet.h>
 
 /* Fields of types that Rust sees as opaque, and of a union. */
 enum {

@@ -11,16 +11,10 @@ use super::{
 };
 use core::{
     mem,
-    net::{
-        SocketAddr,
-        SocketAddrV6, //
-    },
+    net::SocketAddr, //
 };
 use kernel::{
-    error::{
-        from_result,
-        to_result, //
-    },
+    error::from_result,
     prelude::*,
     sync::{
         atomic::{
@@ -43,6 +37,7 @@ use kernel::{
         WorkItem, //
     },
 };
+use rdma_cm_rs::net::Namespace;
 
 /// What the operator has set for a port.
 pub(crate) struct PortConfig {
@@ -151,30 +146,14 @@ impl<T: Transport> Enabled<T> {
 }
 
 fn address(entry: &bindings::nvmf_disc_rsp_page_entry) -> Result<SocketAddr> {
-    let family = match u32::from(entry.adrfam) {
-        bindings::NVMF_ADDR_FAMILY_IP4 => bindings::AF_INET,
-        bindings::NVMF_ADDR_FAMILY_IP6 => bindings::AF_INET6,
-        _ => return Err(EINVAL),
-    };
     let host = CStr::from_bytes_until_nul(&entry.traddr).map_err(|_| EINVAL)?;
     let service = CStr::from_bytes_until_nul(&entry.trsvcid).map_err(|_| EINVAL)?;
-    let (host, service) = (host.as_char_ptr(), service.as_char_ptr());
-    let mut storage = [0u64; size_of::<bindings::__kernel_sockaddr_storage>() / 8];
-    let (namespace, out) = (&raw mut bindings::init_net, storage.as_mut_ptr().cast());
-    // SAFETY: Both are C strings, and `out` has the size and alignment of a socket address.
-    to_result(unsafe {
-        bindings::inet_pton_with_scope(namespace, family as u16, host, service, out)
-    })?;
-
-    // The family, the port and an IPv4 address; an IPv6 address; its scope.
-    let [[_, _, high, low, ipv4 @ ..], first, second, [scope @ .., _, _, _, _], ..] =
-        storage.map(u64::to_ne_bytes);
-    let port = u16::from_be_bytes([high, low]);
-    if family == bindings::AF_INET {
-        return Ok((ipv4, port).into());
+    let address = Namespace::initial().parse_address(host, service)?;
+    match (u32::from(entry.adrfam), address) {
+        (bindings::NVMF_ADDR_FAMILY_IP4, SocketAddr::V4(_))
+        | (bindings::NVMF_ADDR_FAMILY_IP6, SocketAddr::V6(_)) => Ok(address),
+        _ => Err(EINVAL),
     }
-    let ip = u128::from(u64::from_be_bytes(first)) << 64 | u128::from(u64::from_be_bytes(second));
-    Ok(SocketAddrV6::new(ip.into(), port, 0, u32::from_ne_bytes(scope)).into())
 }
 
 /// # Safety

@@ -1,0 +1,178 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# nvme_rdma_rs loses no write to a fault during I/O. LONG=1 runs each test against both targets,
+# with fio beside the writer.
+#
+# needs: CONFIG_NVME_TARGET
+
+# shellcheck source=selftests/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/nvme_own_host.sh
+. "$SELFTESTS/lib/nvme_own_host.sh"
+
+port='' controller='' disks=() address='' kind='' from='' started=''
+FAILSLAB=$DEBUGFS/failslab
+
+port_removed() {
+	remove_port "$port"
+	wait_until state_is connecting
+	serve "$address"
+	defer detach "$controller"
+}
+
+# The removal must not wait for the controller, which outlasts it.
+device_removed() {
+	rdma link delete "${DEVICE[$kind]}"
+	wait_until state_is connecting
+	rdma link add "${DEVICE[$kind]}" type "${kind/dma/rxe}" netdev "${LINK[$kind]}"
+}
+
+# killed HABIT
+killed() {
+	habit "${DEVICE[dma]}" "$1"
+	DEADLINE=60 wait_until state_is connecting
+	wait_until holds_nothing "$H"
+	cure "${DEVICE[dma]}" "$1"
+}
+
+adapter_detached() {
+	killed detached
+}
+
+adapter_failed() {
+	killed internal_error
+}
+
+# Only a command's timeout can tell.
+packets_lost() {
+	mark_log
+	scoped lose_packets
+	expect_log "has timed out|a request has failed|the connection has ended"
+}
+
+# survives FAULT...
+survives() {
+	local fault
+
+	set_knob /sys/module/nvme_core/parameters/io_timeout "$PATIENCE"
+	serve "$address"
+	join keep_alive_tmo="$PATIENCE"
+	start_writer
+	! is_long || start_fio
+	for fault; do
+		echo "# $fault"
+		"$fault"
+		DEADLINE=90 wait_until state_is live
+		await_writes
+	done
+	! is_long || stop_fio
+	stop_writer
+}
+
+# Sets `first` and `second` to controllers of one subsystem, through the device `kind` and through rxe.
+two_paths() {
+	serve "$address"
+	join
+	first=$controller first_port=$port
+	host_address "${IP[rxe]}"
+	serve "$from"
+	kind=rxe address=$from join
+	second=$controller second_port=$port
+	set_knob "$(echo /sys/class/nvme-subsystem/*/iopolicy)" round-robin
+	start_writer
+	defer detach "$first"
+}
+
+fails_over() {
+	local first second first_port second_port
+
+	two_paths
+	remove_port "$first_port"
+	controller=$first wait_until state_is connecting
+	await_writes
+	serve "$address"
+	controller=$first wait_until state_is live
+	remove_port "$second_port"
+	controller=$second wait_until state_is connecting
+	await_writes
+	stop_writer
+	detach "$first"
+}
+
+# An open multipath disk holds no transport. Its I/O goes on through the loop transport.
+unloaded() {
+	local ours
+
+	defer modprobe -r nvme-loop
+	modprobe nvme-loop
+	serve "$address"
+	join
+	ours=$controller
+	add_port 0.0.0.0 addr_trtype=loop
+	export_subsystem main
+	attach loop
+	set_knob "$(echo /sys/class/nvme-subsystem/*/iopolicy)" round-robin
+	start_writer
+	rmmod "$H"
+	[ ! -e "$ours" ] || fail "the controller is still there"
+	await_writes
+	modprobe "$H"
+	join
+	stop_writer
+}
+
+# Every allocation fails that has the host on its stack, and so also the crate's on the way of an I/O.
+starve() {
+	local symbols cache
+
+	mapfile -t symbols < <(grep -E " [tT] .*\[$H\]$" /proc/kallsyms | sort)
+	set_knob "$FAILSLAB/require-start" "0x${symbols[0]%% *}"
+	set_knob "$FAILSLAB/require-end" "0x${symbols[-1]:0:13}fff"
+	set_knob "$FAILSLAB/verbose" 0
+	set_knob "$FAILSLAB/ignore-gfp-wait" N
+	set_knob "$FAILSLAB/times" 1000000
+	# kmemleak gives up for good if it has no memory for its own records.
+	set_knob "$FAILSLAB/cache-filter" Y
+	for cache in /sys/kernel/slab/{kmalloc-[0-9]*,sgpool-*}; do
+		set_knob "$cache/failslab" 1
+	done
+	set_knob "$FAILSLAB/probability" 100
+}
+
+without_memory() {
+	injects_failures
+	defer rm /tmp/data
+	head -c 2M /dev/urandom >/tmp/data
+	serve "$address"
+	join
+	starve
+	dd status=none if=/tmp/data of="/dev/${disks[1]}" bs=64k conv=fsync
+	echo 1 >/proc/sys/vm/drop_caches
+	cmp -n 2M /tmp/data "/dev/${disks[1]}"
+	# Those are for long lists, which then come from the kernel's reserve.
+	(($(<"$FAILSLAB/times") < 1000000)) || fail "no allocation has failed"
+	start_writer
+	# Nor does the end of a connection need memory. The next one does, and is tried until there is some.
+	mark_log
+	port_removed
+	wait_until log_has "cannot connect: .*ENOMEM"
+	echo 0 >"$FAILSLAB/probability"
+	stop_writer
+}
+
+PATIENCE=3
+! slow_kernel || PATIENCE=8
+FAULTS=(reset port_removed device_removed)
+
+add_cores
+if is_shortest; then add_storage_fabric rxe dma; else add_storage_fabric rxe siw dma; fi
+add_subsystem main
+against_both "rxe! siw" "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
+FAULTS+=(adapter_detached)
+is_shortest || FAULTS+=(adapter_failed packets_lost)
+against_both dma! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
+against_both "$(is_long && echo siw) dma!" "I/O fails over between two paths, and back" fails_over
+against_both "$(is_long && echo rxe siw) dma!" "the module unloads during I/O" unloaded
+[ ! -d "$FAILSLAB" ] || against_both dma! "writeback goes on while every allocation fails" without_memory
+run_tests

@@ -1,0 +1,347 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A command's way: from the block layer to the target, and back when its pages are out of reach.
+
+use crate::{
+    nvme::{
+        spec::*,
+        Ctrl,
+        Obstacle,
+        QueueConfig,
+        Request, //
+    },
+    queue::Queue,
+    wire::*,
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::{
+        atomic::*,
+        Arc, //
+    },
+};
+use rdma_cm_rs::{
+    cm::Id,
+    compat::ENOBUFS,
+    verbs::*, //
+};
+
+/// The lower bits of a command's id are its tag. The others change with each use of the tag.
+const TAG_MASK: u16 = 0xfff;
+
+/// What the pool keeps until it is over.
+pub(crate) enum Command {
+    Request(Request),
+    /// The one that waits for an asynchronous event, with its bytes.
+    Event(Arc<[u8; SQE_LEN]>),
+}
+
+/// What is known of the command that has a tag. The pool's place of that number orders the accesses.
+struct Pending {
+    /// A [`signature`], and after the response [`ANSWERED`] with its status.
+    state: Atomic<u64>,
+    result: Atomic<u64>,
+}
+
+const ANSWERED: u64 = 1 << 63;
+
+/// Returns what a response must match: its command's id and, if it invalidates one, its key.
+#[inline(always)]
+fn signature(command_id: u16, key: Option<u32>) -> u64 {
+    key.map_or(0, |key| u64::from(key) << 17 | 1 << 16) | u64::from(command_id)
+}
+
+/// What the handlers of one queue share.
+pub(crate) struct Commands {
+    ctrl: Arc<Ctrl<Queue>>,
+    id: Id,
+    queue_id: u16,
+    pending: KVec<Pending>,
+    /// How many more may be outstanding, if the queue has fewer entries than the block layer has tags.
+    credits: Option<Atomic<i32>>,
+    /// Whether its end would be news: it is connected, and has neither failed nor been closed.
+    is_open: Atomic<bool>,
+    event: Arc<[u8; SQE_LEN]>,
+}
+
+impl Commands {
+    pub(crate) fn new(
+        ctrl: &Arc<Ctrl<Queue>>,
+        id: &Id,
+        config: QueueConfig,
+        depth: u32,
+    ) -> Result<Arc<Self>> {
+        let mut pending = KVec::with_capacity(config.tags as usize, GFP_KERNEL)?;
+        for _ in 0..config.tags {
+            pending.push_within_capacity(Pending {
+                state: Atomic::new(0),
+                result: Atomic::new(0),
+            })?;
+        }
+        let mut event = [0; SQE_LEN];
+        (event[0], event[2]) = (EVENT_OPCODE as u8, EVENT_TAG as u8);
+        Descriptor::NO_DATA.write(&mut event);
+        let this = Self {
+            ctrl: ctrl.clone(),
+            id: id.clone(),
+            queue_id: config.id,
+            pending,
+            // A queue is full with one entry left.
+            credits: (config.id != 0 && config.tags >= depth)
+                .then(|| Atomic::new(depth as i32 - 1)),
+            is_open: Atomic::new(false),
+            event: Arc::new(event, GFP_KERNEL)?,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn open(&self) {
+        self.is_open.store(true, Relaxed);
+    }
+
+    pub(crate) fn close(&self) {
+        self.is_open.store(false, Relaxed);
+    }
+
+    /// Ends the connection, and has the controller recover. Any context.
+    #[cold]
+    pub(crate) fn fail(&self, why: fmt::Arguments<'_>) {
+        if self.is_open.load(Relaxed) {
+            self.id.close_because(why);
+            self.ended(why);
+        }
+    }
+
+    /// Likewise for a connection that has ended, and so has its own cause in the history.
+    #[cold]
+    pub(crate) fn ended(&self, why: fmt::Arguments<'_>) {
+        if self.is_open.xchg(false, Relaxed) {
+            self.ctrl.recover(self.queue_id, why);
+        }
+    }
+
+    #[inline(always)]
+    fn take_credit(&self) -> bool {
+        let is_left = self
+            .credits
+            .as_ref()
+            .is_none_or(|it| it.fetch_sub(1, Relaxed) > 0);
+        if !is_left {
+            self.return_credit();
+        }
+        is_left
+    }
+
+    #[inline(always)]
+    fn return_credit(&self) {
+        self.credits.iter().for_each(|it| it.add(1, Relaxed));
+    }
+
+    /// Keeps a response for its command, unless it does not match that. It then ends without one.
+    #[inline(always)]
+    fn record(&self, tag: u32, response: Response, invalidated: Option<u32>) {
+        let Some(pending) = self.pending.get(tag as usize) else {
+            return;
+        };
+        let expected = pending.state.load(Relaxed);
+        if expected as u16 != response.command_id {
+            self.fail_for(response.command_id);
+        } else if invalidated.is_some() && expected != signature(response.command_id, invalidated) {
+            self.fail(fmt!("a response invalidates another command's key"));
+        } else {
+            pending.result.store(response.result, Relaxed);
+            pending
+                .state
+                .store(ANSWERED | u64::from(response.status), Relaxed);
+        }
+    }
+
+    #[cold]
+    fn fail_for(&self, command_id: u16) {
+        self.fail(fmt!(
+            "a response names no outstanding command: {command_id:#x}"
+        ));
+    }
+}
+
+impl ExposureHandler for Commands {
+    type Buffer = Command;
+
+    #[inline]
+    fn returned(&self, command: Command) {
+        self.return_credit();
+        let tag = match &command {
+            Command::Request(request) => request.tag(),
+            Command::Event(_) => EVENT_TAG,
+        };
+        let pending = self
+            .pending
+            .get(tag as usize)
+            .map(|it| (it.state.load(Relaxed), &it.result));
+        match (pending.filter(|it| it.0 & ANSWERED != 0), command) {
+            (Some((status, result)), Command::Request(it)) => {
+                it.complete(status as u16, result.load(Relaxed))
+            }
+            (Some((status, result)), Command::Event(_)) => {
+                self.ctrl.report_event(status as u16, result.load(Relaxed))
+            }
+            // The recovery starts before the drop aborts it, so that its retry waits for a new queue.
+            (None, _command) => self.ended(fmt!("the connection has ended")),
+        }
+    }
+}
+
+/// The handler of a queue pair.
+pub(crate) struct Receiver {
+    pub(crate) commands: Arc<Commands>,
+    pub(crate) pool: MrPool<Commands>,
+}
+
+impl Receiver {
+    #[cold]
+    fn fail(&self, completion: &Completion) {
+        match completion.status() {
+            Status::Flushed => self.commands.ended(fmt!("the connection has ended")),
+            Status::Success => self
+                .commands
+                .fail(fmt!("a response has {} bytes", completion.byte_len())),
+            status => self.commands.fail(fmt!("a request has failed: {status}")),
+        }
+    }
+}
+
+impl Handler for Receiver {
+    type SendBuffer = ();
+    type RecvBuffer = KBox<DmaBuffer>;
+
+    fn sent(&self, _qp: &Qp<Self>, (): (), _completion: &Completion) {}
+
+    #[inline]
+    fn received(&self, qp: &Qp<Self>, buffer: KBox<DmaBuffer>, completion: &Completion) {
+        let is_whole = completion.is_ok() && completion.byte_len() == CQE_LEN;
+        let Some(response) = buffer
+            .first_chunk()
+            .filter(|_| is_whole)
+            .map(Response::read)
+        else {
+            return self.fail(completion);
+        };
+        // The receive is back before the answer frees a tag for another command.
+        if let Err(PostError { error, .. }) = qp.post_recv(buffer) {
+            self.commands
+                .ended(fmt!("a receive cannot be posted: {error:?}"));
+        }
+        let tag = (response.command_id & TAG_MASK).into();
+        let record = || {
+            self.commands
+                .record(tag, response, completion.invalidated())
+        };
+        if self.pool.answer(qp, tag, record).is_err() {
+            self.commands.fail_for(response.command_id);
+        }
+    }
+}
+
+/// Sends the commands of a queue. Everything works in any context.
+pub(crate) struct Sender {
+    pub(crate) qp: Qp<Receiver>,
+    pub(crate) pool: MrPool<Commands>,
+    pub(crate) commands: Arc<Commands>,
+    /// The most bytes and segments of the data in a capsule.
+    pub(crate) capsule_len: u32,
+    pub(crate) data_segments: u32,
+}
+
+impl Sender {
+    #[inline(always)]
+    fn post(&self, tag: u32, command: Command) -> Result<(), PostError<Command>> {
+        let pending = self.commands.pending.get(tag as usize);
+        self.pool.post_command(
+            &self.qp,
+            tag,
+            command,
+            #[inline(always)]
+            |command, exposer, segments| {
+                let (mut key, mut in_capsule) = (None, None);
+                let sqe: &[u8; SQE_LEN] = match command {
+                    Command::Event(sqe) => sqe,
+                    Command::Request(request) => {
+                        let (sqe, data) = request.parts();
+                        let len = data
+                            .as_ref()
+                            .and_then(|it| it.written_len(self.data_segments));
+                        let descriptor = match (data, len.filter(|&it| it <= self.capsule_len)) {
+                            (None, _) => Descriptor::NO_DATA,
+                            (data, Some(len)) => {
+                                in_capsule = data;
+                                Descriptor::InCapsule(0, len)
+                            }
+                            (Some(data), None) => {
+                                let remote = data.expose(exposer)?;
+                                key = Some(remote.key);
+                                Descriptor::Keyed(remote, true)
+                            }
+                        };
+                        descriptor.write(sqe);
+                        sqe
+                    }
+                };
+                pending
+                    .ok_or(EINVAL)?
+                    .state
+                    .store(signature(command_id(sqe), key), Relaxed);
+                segments.push(sqe)?;
+                in_capsule.map_or(
+                    Ok(()),
+                    #[inline(always)]
+                    |data| data.send(segments),
+                )
+            },
+        )
+    }
+
+    #[inline(always)]
+    pub(crate) fn submit(&self, request: Request) -> Result<(), (Request, Obstacle)> {
+        if !self.commands.take_credit() {
+            return Err((request, Obstacle::Busy));
+        }
+        match self.post(request.tag(), Command::Request(request)) {
+            Err(PostError {
+                error,
+                buffer: Command::Request(request),
+                ..
+            }) => Err((request, self.refused(error))),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn refused(&self, error: Error) -> Obstacle {
+        let Commands { ctrl, queue_id, .. } = &*self.commands;
+        self.commands.return_credit();
+        match error {
+            ENOMEM | ENOBUFS | EBUSY => Obstacle::Busy,
+            // The block layer made it for an adapter with longer transfers.
+            EMSGSIZE => Obstacle::Unfit,
+            // An earlier failure may have found the controller in a state that allowed no reset.
+            _ => {
+                ctrl.recover(*queue_id, fmt!("a command cannot be sent: {error:?}"));
+                Obstacle::Down
+            }
+        }
+    }
+
+    pub(crate) fn request_event(&self) {
+        match self
+            .post(EVENT_TAG, Command::Event(self.commands.event.clone()))
+            .map_err(Error::from)
+        {
+            // One is waiting already.
+            Ok(()) | Err(EBUSY) => {}
+            Err(error) => self
+                .commands
+                .fail(fmt!("events cannot be asked for: {error:?}")),
+        }
+    }
+}

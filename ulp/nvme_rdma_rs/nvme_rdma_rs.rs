@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA transport of the kernel's NVMe host, in the place of `nvme-rdma`.
+//!
+//! `docs/nvme-host.md` is its manual.
+
+#![deny(unsafe_code)]
+
+#[allow(unsafe_code)]
+mod nvme;
+
+#[forbid(unsafe_code)]
+mod commands;
+#[forbid(unsafe_code)]
+mod fit;
+#[forbid(unsafe_code)]
+mod queue;
+#[forbid(unsafe_code)]
+#[path = "../wire.rs"]
+mod wire;
+
+use kernel::prelude::*;
+
+module! {
+    type: Host,
+    name: "nvme_rdma_rs",
+    description: "NVMe over RDMA host in Rust",
+    license: "GPL",
+}
+
+type Host = nvme::Registration<queue::Queue>;
