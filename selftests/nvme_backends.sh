@@ -304,13 +304,10 @@ passes_through() {
 
 authenticates() {
 	local subsystem=$NVMET/subsystems/$NQN:main host=$NVMET/hosts/$HOST_NQN
-	# 32 times "h" and 32 times "c", each with its checksum.
-	local key=DHHC-1:00:aGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGicgrbe:
-	local other=DHHC-1:00:Y2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2O1g8Y8:
 
 	defer rmdir "$host"
 	mkdir "$host"
-	configure "$host" dhchap_key="$key" dhchap_ctrl_key="$other"
+	configure "$host" dhchap_key="$HOST_KEY" dhchap_ctrl_key="$TARGET_KEY"
 	add_subsystem main
 	configure "$subsystem" attr_allow_any_host=0
 	defer rm "$subsystem/allowed_hosts/$HOST_NQN"
@@ -318,7 +315,7 @@ authenticates() {
 	serve "$address"
 	expect_fail attach "$address" 2>/dev/null
 	mark_log
-	attach "$address" dhchap_secret="$key" dhchap_ctrl_secret="$other"
+	attach "$address" dhchap_secret="$HOST_KEY" dhchap_ctrl_secret="$TARGET_KEY"
 	expect_log "qid 0: authenticated with hash"
 	verify "${disks[0]}" 8192:4
 }

@@ -79,7 +79,7 @@ two_paths() {
 	serve "$from"
 	kind=rxe address=$from join
 	second=$controller second_port=$port
-	set_knob "$(echo /sys/class/nvme-subsystem/*/iopolicy)" round-robin
+	echo round-robin | tee /sys/class/nvme-subsystem/*/iopolicy >/dev/null
 	start_writer
 	defer detach "$first"
 }
@@ -112,7 +112,7 @@ unloaded() {
 	add_port 0.0.0.0 addr_trtype=loop
 	export_subsystem main
 	attach loop
-	set_knob "$(echo /sys/class/nvme-subsystem/*/iopolicy)" round-robin
+	echo round-robin | tee /sys/class/nvme-subsystem/*/iopolicy >/dev/null
 	start_writer
 	rmmod "$H"
 	[ ! -e "$ours" ] || fail "the controller is still there"

@@ -13,7 +13,7 @@
 # shellcheck source=selftests/lib/limits.sh
 . "$SELFTESTS/lib/limits.sh"
 
-controller='' disks=() address='' kind=''
+controller='' disks=() address='' kind='' started=''
 
 # The host's queue size and longest transfer in KiB on the adapter, where they are not 128 and 252.
 # That is what one bounce buffer takes.
@@ -107,12 +107,15 @@ file_system() {
 	mkdir -p /tmp/mounted
 	mount "/dev/${disks[0]}" /tmp/mounted
 	defer umount /tmp/mounted
-	cp -r /src/docs /src/verbs /tmp/mounted
-	remove_port "$port"
-	wait_until state_is connecting
-	cp /usr/bin/bash /tmp/mounted
+	cp -r /src/docs /src/verbs /usr/bin/bash /tmp/mounted
 	sums=$(find /tmp/mounted -type f -exec cksum {} + | sort)
-	serve "$address"
+	rm "$port/subsystems/$NQN:main"
+	wait_until state_is connecting
+	start sync -f /tmp/mounted
+	pause 1
+	expect_fail ended "$started"
+	export_subsystem main
+	succeeds "$started"
 	umount /tmp/mounted
 	echo 1 >/proc/sys/vm/drop_caches
 	mount "/dev/${disks[0]}" /tmp/mounted

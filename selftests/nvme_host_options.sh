@@ -85,12 +85,12 @@ options() {
 	join nr_io_queues=1 queue_size=32 keep_alive_tmo=7 disable_sqflow
 	expect_eq "$(cat "$controller"/{queue_count,sqsize,kato} | xargs)" "2 31 7"
 	first=$controller
-	expect_match "$(join 2>&1)" "already in progress"
+	expect_match "$(join 2>&1 || true)" "already in progress"
 	join duplicate_connect queue_size=1024
 	[ "$controller" != "$first" ] || fail "there is one controller"
 	expect_eq "$(<"$controller/sqsize")" 255
 	verify "${disks[0]}" 4096:256
-	expect_match "$(join duplicate_connect hdr_digest 2>&1)" "Invalid argument"
+	expect_match "$(join duplicate_connect hdr_digest 2>&1 || true)" "Invalid argument"
 }
 
 service_type() {
@@ -136,19 +136,18 @@ target_changes() {
 }
 
 authenticates() {
-	local host=$NVMET/hosts/$HOST_NQN subsystem=$NVMET/subsystems/$NQN:main key other
+	local host=$NVMET/hosts/$HOST_NQN subsystem=$NVMET/subsystems/$NQN:main
 
-	key=$(nvme gen-dhchap-key -n "$HOST_NQN") other=$(nvme gen-dhchap-key -n "$NQN:main")
 	defer rmdir "$host"
 	mkdir "$host"
 	set_knob "$subsystem/attr_allow_any_host" 0
 	serve "$address"
 	refused "the Connect command has failed: this host is not allowed"
-	configure "$host" dhchap_key="$key" dhchap_ctrl_key="$other"
+	configure "$host" dhchap_key="$HOST_KEY" dhchap_ctrl_key="$TARGET_KEY"
 	defer rm "$subsystem/allowed_hosts/$HOST_NQN"
 	ln -s "$host" "$subsystem/allowed_hosts"
 	refused "the Connect command has failed: the secret is wrong or missing"
-	join dhchap_secret="$key" dhchap_ctrl_secret="$other"
+	join dhchap_secret="$HOST_KEY" dhchap_ctrl_secret="$TARGET_KEY"
 	mark_log
 	echo 1 >"$controller/reset_controller"
 	expect_log "qid 0: authenticated with hash"
@@ -167,8 +166,8 @@ refused() {
 
 failures() {
 	refused "no listener"
-	refused "no route to the peer" traddr=198.18.9.9
-	refused "no RDMA device has a GID|no usable source address" host_traddr=198.18.9.9
+	refused "no route to the peer" traddr=2001:db8:99::9 host_traddr="${IP6[$kind]}"
+	refused "no usable source address" host_traddr=198.18.9.9
 	serve "$address"
 	refused "the Connect command has failed: no such subsystem" nqn="$NQN:other"
 	mark_log

@@ -29,13 +29,11 @@ add_storage_link() {
 	settle
 }
 
-# run_loads TARGET: leaves a profile of each. fio switches the meter, so its start is not counted.
-run_loads() {
+# meter_loads NAME: leaves a profile of each on the first disk. fio switches the meter, so its start is
+# not counted.
+meter_loads() {
 	local load pattern bytes depth count jobs=()
 
-	load "$1"
-	serve 192.0.2.1
-	attach 192.0.2.1
 	share_symbols
 	echo "echo 2 >$SWITCH" >/tmp/on
 	echo "echo 0 >$SWITCH; mv $METER/result $METER/\$1" >/tmp/off
@@ -49,11 +47,19 @@ run_loads() {
 		--size=8M --norandommap --gtod_reduce=1 "${jobs[@]}"
 }
 
+# run_loads TARGET
+run_loads() {
+	load "$1"
+	serve 192.0.2.1
+	attach 192.0.2.1
+	meter_loads "$1"
+}
+
 nvme() {
 	local target load name count each theirs ours share goal
 
 	add_storage_link
-	add_cores
+	H=nvme_rdma add_cores
 	add_subsystem main
 	dd if=/dev/zero of=/dev/nullb0 bs=1M count=8 oflag=direct status=none
 	for target in "${TARGETS[@]}"; do
@@ -96,7 +102,7 @@ queues() {
 
 	add_storage_link
 	# The disk is slow enough to have every command at once.
-	add_cores completion_nsec=50000000 hw_queue_depth=256
+	H=nvme_rdma add_cores completion_nsec=50000000 hw_queue_depth=256
 	for i in {1..16}; do
 		add_subsystem "s$i"
 	done

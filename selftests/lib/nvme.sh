@@ -60,7 +60,7 @@ add_fabric() {
 			neighbour replace ${IP[$kind]} lladdr $(<"/sys/class/net/$far/address") dev $near
 			neighbour replace ${IP[$kind]%1}2 lladdr $(<"/sys/class/net/$near/address") dev $far
 		EOF
-		add_rdma "${kind/dma/rxe}" device "$near"
+		if [ "$kind" = siw ]; then add_siw device "$near"; else add_rxe device "$near"; fi
 		add_kind "$kind" "$far"
 	done
 }
