@@ -9,9 +9,12 @@
 HOST_MODULES=(nvme_rdma nvme_rdma_rs)
 address='' disks=()
 
-# With what each has others do in the place of its own code: ib_core's pool of regions, and the
-# kernel crate's atomics and the hash for a region's address.
-HOST_TRANSPORT='^(nvme_rdma|nvme_rdma_rs|rdma_cm_rs):|:ib_mr_pool_(get|put)$|:rust_helper_|:siphash_1u64$'
+HOST_TRANSPORT='^(nvme_rdma|nvme_rdma_rs|rdma_cm_rs):'
+
+# The meter's guest has no bounce buffers to count.
+bounce_slots() {
+	printf -v "$1" 0
+}
 
 # host_loads NAME
 host_loads() {
@@ -35,6 +38,7 @@ host_row() {
 own_host() {
 	local kind module
 
+	load rdma_rs_quirks prefix=quirky direct=1
 	add_cores
 	add_storage_fabric rxe dma
 	add_subsystem main

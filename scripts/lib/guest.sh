@@ -74,7 +74,7 @@ qemu_command() {
 	append+=" softlockup_panic=1 sysctl.kernel.panic_on_rcu_stall=1"
 	append+=" printk.devkmsg=on log_buf_len=4M kunit.autorun=0 kasan_multi_shot"
 	append+=" mitigations=off cryptomgr.notests"
-	[[ -n ${PLUGIN:-} && -z ${BOUNCE:-} ]] || append+=" swiotlb=force"
+	[ -n "${PLUGIN:-}" ] || append+=" swiotlb=force"
 	append+=" ${APPEND:+$APPEND }RUN=/src/$RUN"
 
 	QEMU+=(-nodefaults -no-user-config -display none -nic none -no-reboot -m 2G

@@ -30,12 +30,14 @@ use rdma_cm_rs::{
 /// The lower bits of a command's id are its tag. The others change with each use of the tag.
 const TAG_MASK: u16 = 0xfff;
 
-/// What the pool keeps until it is over.
-pub(crate) enum Command {
-    Request(Request),
-    /// The one that waits for an asynchronous event, with its bytes.
-    Event(Arc<[u8; SQE_LEN]>),
-}
+/// What the pool keeps until it is over: a request, or nothing for the command that awaits an event.
+type Command = Option<Request>;
+
+const EVENT: [u8; SQE_LEN] = {
+    let mut sqe = [0; SQE_LEN];
+    (sqe[0], sqe[2]) = (EVENT_OPCODE as u8, EVENT_TAG as u8);
+    sqe
+};
 
 /// What is known of the command that has a tag. The pool's place of that number orders the accesses.
 struct Pending {
@@ -62,7 +64,6 @@ pub(crate) struct Commands {
     credits: Option<Atomic<i32>>,
     /// Whether its end would be news: it is connected, and has neither failed nor been closed.
     is_open: Atomic<bool>,
-    event: Arc<[u8; SQE_LEN]>,
 }
 
 impl Commands {
@@ -79,9 +80,6 @@ impl Commands {
                 result: Atomic::new(0),
             })?;
         }
-        let mut event = [0; SQE_LEN];
-        (event[0], event[2]) = (EVENT_OPCODE as u8, EVENT_TAG as u8);
-        Descriptor::NO_DATA.write(&mut event);
         let this = Self {
             ctrl: ctrl.clone(),
             id: id.clone(),
@@ -91,7 +89,6 @@ impl Commands {
             credits: (config.id != 0 && config.tags >= depth)
                 .then(|| Atomic::new(depth as i32 - 1)),
             is_open: Atomic::new(false),
-            event: Arc::new(event, GFP_KERNEL)?,
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
@@ -171,19 +168,14 @@ impl ExposureHandler for Commands {
     #[inline]
     fn returned(&self, command: Command) {
         self.return_credit();
-        let tag = match &command {
-            Command::Request(request) => request.tag(),
-            Command::Event(_) => EVENT_TAG,
-        };
+        let tag = command.as_ref().map_or(EVENT_TAG, Request::tag);
         let pending = self
             .pending
             .get(tag as usize)
             .map(|it| (it.state.load(Relaxed), &it.result));
         match (pending.filter(|it| it.0 & ANSWERED != 0), command) {
-            (Some((status, result)), Command::Request(it)) => {
-                it.complete(status as u16, result.load(Relaxed))
-            }
-            (Some((status, result)), Command::Event(_)) => {
+            (Some((status, result)), Some(it)) => it.complete(status as u16, result.load(Relaxed)),
+            (Some((status, result)), None) => {
                 self.ctrl.report_event(status as u16, result.load(Relaxed))
             }
             // The recovery starts before the drop aborts it, so that its retry waits for a new queue.
@@ -264,34 +256,31 @@ impl Sender {
             #[inline(always)]
             |command, exposer, segments| {
                 let (mut key, mut in_capsule) = (None, None);
-                let sqe: &[u8; SQE_LEN] = match command {
-                    Command::Event(sqe) => sqe,
-                    Command::Request(request) => {
-                        let (sqe, data) = request.parts();
-                        let len = data
-                            .as_ref()
-                            .and_then(|it| it.written_len(self.data_segments));
-                        let descriptor = match (data, len.filter(|&it| it <= self.capsule_len)) {
-                            (None, _) => Descriptor::NO_DATA,
-                            (data, Some(len)) => {
-                                in_capsule = data;
-                                Descriptor::InCapsule(0, len)
-                            }
-                            (Some(data), None) => {
-                                let remote = data.expose(exposer)?;
-                                key = Some(remote.key);
-                                Descriptor::Keyed(remote, true)
-                            }
-                        };
-                        descriptor.write(sqe);
-                        sqe
+                let (sqe, data) = command.as_mut().map_or((&EVENT, None), Request::parts);
+                let len = data
+                    .as_ref()
+                    .and_then(|it| it.written_len(self.data_segments));
+                let descriptor = match (data, len.filter(|&it| it <= self.capsule_len)) {
+                    (None, _) => Descriptor::NO_DATA,
+                    (data, Some(len)) => {
+                        in_capsule = data;
+                        Descriptor::InCapsule(0, len)
+                    }
+                    (Some(data), None) => {
+                        let remote = data.expose(exposer)?;
+                        key = Some(remote.key);
+                        Descriptor::Keyed(remote, true)
                     }
                 };
+                let message = exposer.message()?;
+                let copy = message.first_chunk_mut().ok_or(EINVAL)?;
+                *copy = *sqe;
+                descriptor.write(copy);
                 pending
                     .ok_or(EINVAL)?
                     .state
                     .store(signature(command_id(sqe), key), Relaxed);
-                segments.push(sqe)?;
+                segments.push_mapped(message, 0..SQE_LEN)?;
                 in_capsule.map_or(
                     Ok(()),
                     #[inline(always)]
@@ -306,10 +295,10 @@ impl Sender {
         if !self.commands.take_credit() {
             return Err((request, Obstacle::Busy));
         }
-        match self.post(request.tag(), Command::Request(request)) {
+        match self.post(request.tag(), Some(request)) {
             Err(PostError {
                 error,
-                buffer: Command::Request(request),
+                buffer: Some(request),
                 ..
             }) => Err((request, self.refused(error))),
             _ => Ok(()),
@@ -333,10 +322,7 @@ impl Sender {
     }
 
     pub(crate) fn request_event(&self) {
-        match self
-            .post(EVENT_TAG, Command::Event(self.commands.event.clone()))
-            .map_err(Error::from)
-        {
+        match self.post(EVENT_TAG, None).map_err(Error::from) {
             // One is waiting already.
             Ok(()) | Err(EBUSY) => {}
             Err(error) => self

@@ -94,7 +94,8 @@ impl Queue {
             // With a domain of its own, no other connection can use its keys.
             let pd = Pd::new::<Host>(&device)?;
             let commands = Commands::new(ctrl, &id, config, wish.depth)?;
-            let pool = MrPool::new(&pd, config.tags, fit.pages, commands.clone())?;
+            let pool =
+                MrPool::with_messages(&pd, config.tags, fit.pages, SQE_LEN, commands.clone())?;
             let init = QpInit::new(&pd, &cq)
                 .send_depth(send_depth)
                 .recv_depth(wish.depth);

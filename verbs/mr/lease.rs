@@ -26,12 +26,13 @@ pub(crate) struct Carrier<'a, O> {
 ///
 /// # Invariants
 ///
-/// `regions` are those of a place that is preparing. The first `count` have a list, and their
-/// registrations are in `registrations` and in `chain`. What is borrowed for `'a` and lies outside
+/// `place` is preparing, and its message is not borrowed while `has_message`. The first `count` of its
+/// regions have a list, and their registrations are in `registrations` and in `chain`. What is borrowed for `'a` and lies outside
 /// `owner` stays borrowed until those lists are unmapped.
 pub struct Exposer<'a> {
     pool: &'a RegionPool,
-    regions: &'a [Region],
+    place: &'a Place,
+    has_message: bool,
     count: usize,
     registrations: *mut MaybeUninit<bindings::ib_reg_wr>,
     chain: Chain,
@@ -42,13 +43,30 @@ pub struct Exposer<'a> {
 }
 
 impl<'a> Exposer<'a> {
+    /// Returns the buffer of the command's place, for [`SendSegments::push_mapped`]. It has the bytes of
+    /// the place's last command.
+    ///
+    /// Fails with `EINVAL` the second time, and unless the pool is from
+    /// [`MrPool::with_messages`](crate::verbs::MrPool::with_messages).
+    #[inline(always)]
+    pub fn message(&mut self) -> Result<&'a mut DmaBuffer> {
+        if !mem::take(&mut self.has_message) {
+            return Err(EINVAL);
+        }
+        // SAFETY: The place is preparing, so by the invariants of `RegionPool` its message is ours, and is
+        // not used again before the command is over. By the type invariants this is its only borrow.
+        unsafe { &mut *self.place.message.get() }
+            .as_mut()
+            .ok_or(EINVAL)
+    }
+
     /// Lets peers reach `list` until the command is over, and returns what they need to know for that.
     ///
     /// Fails with `E2BIG` if the pool's places have no further region, and otherwise for the reasons that
     /// [`MrPool::expose`](crate::verbs::MrPool::expose) gives for a list.
     #[inline(always)]
     pub fn expose(&mut self, list: SgList<'a>, access: Access) -> Result<RemoteBuffer> {
-        let region = self.regions.get(self.count).ok_or(E2BIG)?;
+        let region = self.place.regions.get(self.count).ok_or(E2BIG)?;
         let list = list.detach(self.owner, self.pool.pages)?;
         // SAFETY: The place is preparing, so by the invariants of `RegionPool` its contents are ours.
         let contents = unsafe { &mut *region.contents.get() };
@@ -64,6 +82,9 @@ impl<'a> Exposer<'a> {
             )
         }?;
         region.key.store(remote.key, Relaxed);
+        if let Some(hint) = self.pool.hint(remote.key) {
+            hint.store(self.place.number_of(self.count), Relaxed);
+        }
         // SAFETY: There is room for as many as a place has regions.
         let room = unsafe { &mut *self.registrations.add(self.count) };
         // SAFETY: It is a request of its own, which stays in place until it has been posted.
@@ -103,7 +124,8 @@ impl Regions {
                 // keeps that untouched until the lists are unmapped.
                 let mut exposer = Exposer {
                     pool: self,
-                    regions: &place.regions,
+                    place,
+                    has_message: tag.is_some(),
                     count: 0,
                     registrations: registrations.as_mut_ptr(),
                     chain: Chain::EMPTY,

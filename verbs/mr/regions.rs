@@ -3,7 +3,7 @@
 //! What all handles of a pool share: its places, and what becomes of each.
 //!
 //! A place changes by one atomic step at a time. So posters and completions take no lock here, but
-//! to look a peer's key up, and to leave a place to the work item.
+//! to look up a peer's key whose hint is another's, and to leave a place to the work item.
 
 use super::{
     place::{
@@ -24,6 +24,14 @@ pub(crate) trait Buffers: Send + Sync {
     unsafe fn give_back(&self, regions: &Regions, place: &Place, is_whole: bool);
 }
 
+/// A pool has `count` places. Each has `lists` regions of `pages`, and a message unless its length is 0.
+pub(super) struct Sizes {
+    pub(super) count: u32,
+    pub(super) lists: u32,
+    pub(super) pages: u32,
+    pub(super) message_len: usize,
+}
+
 /// # Invariants
 ///
 /// It is the one at `index` of its pool.
@@ -33,9 +41,11 @@ pub(crate) struct Place {
     pub(super) qp: Atomic<u64>,
     pub(super) index: u32,
     pub(super) regions: KVec<Region>,
+    pub(super) message: UnsafeCell<Option<DmaBuffer>>,
 }
 
-// SAFETY: By the invariants of `RegionPool` the contents of a region have one user at a time, and are `Send`.
+// SAFETY: By the invariants of `RegionPool` its message and the contents of its regions have one user at
+// a time, and are `Send`.
 unsafe impl Sync for Place {}
 
 #[derive(Default)]
@@ -58,8 +68,8 @@ pub(super) struct Lists {
     /// Empty. It takes the place of `ending` while the work item has that.
     pub(super) next_ending: KVVec<u32>,
     pub(super) vacant: KVVec<u32>,
-    /// The fixed part of each region's key, with the index of its place and its bit there, in order.
-    pub(super) stems: KVVec<(u32, u32, u8)>,
+    /// The fixed part of each region's key, in order, with the region's number as a hint has it.
+    pub(super) stems: KVVec<(u32, u32)>,
 }
 
 impl Lists {
@@ -70,18 +80,22 @@ impl Lists {
 
 /// # Invariants
 ///
-/// - `places` are those of `_places`.
+/// - `places` and `hints` are those of `_places`.
 /// - `lent` counts the places from before they are taken until their buffer's handler has returned.
 /// - `pd` and `buffers` are there until the pool is closing and none is lent.
 /// - The contents of a place's regions are its poster's while it is preparing, and the work item's while
 ///   it is vacant. While it is ending they are those of whoever brought it there.
+/// - A place's message is its poster's while it is preparing. Nothing else uses it until the pool has closed.
 /// - A free place has all its regions. None is registered, and no posted request names one.
 /// - A place that is lent has its buffer in `storage`, which keeps the lists of its regions.
 #[pin_data]
 pub(crate) struct RegionPool {
     places: *const [Place],
+    /// For the lower bits of a key's fixed part, the region that has last had such a key. That is
+    /// [`MAX_LISTS`] times the index of its place, and its index there. Their number is a power of two.
+    hints: *const [Atomic<u32>],
     /// A handle can look at the places for as long as it lives, and can be dropped where they cannot be freed.
-    _places: Deferred<KVVec<Place>>,
+    _places: Deferred<(KVVec<Place>, KVVec<Atomic<u32>>)>,
     pub(crate) lists_each: u32,
     pub(super) pages: u32,
     pub(super) storage: Places,
@@ -112,6 +126,13 @@ impl RegionPool {
         unsafe { &*self.places }
     }
 
+    #[inline(always)]
+    pub(super) fn hint(&self, key: u32) -> Option<&Atomic<u32>> {
+        // SAFETY: By the type invariants the pool keeps them.
+        let hints = unsafe { &*self.hints };
+        hints.get((key >> 8) as usize & hints.len().wrapping_sub(1))
+    }
+
     /// Frees a place that has no buffer, or has the work item make the regions that it lacks.
     #[inline(always)]
     pub(super) fn vacate(&self, place: &Place, is_whole: bool) {
@@ -132,6 +153,12 @@ impl RegionPool {
 }
 
 impl Place {
+    /// Returns the number in the pool of its region `at`.
+    #[inline(always)]
+    pub(super) fn number_of(&self, at: usize) -> u32 {
+        self.index.wrapping_mul(MAX_LISTS as u32) | at as u32
+    }
+
     /// Applies `input`, unless `qp` is given and another has the place.
     #[inline(always)]
     pub(super) fn apply(&self, qp: Option<u64>, input: Input) -> Option<State> {
@@ -150,7 +177,12 @@ impl Regions {
     #[inline(never)]
     pub(super) fn create(
         pd: &Pd,
-        (count, lists_each, pages): (u32, u32, u32),
+        Sizes {
+            count,
+            lists: lists_each,
+            pages,
+            message_len,
+        }: Sizes,
         (buffers, storage): (KBox<dyn Buffers>, Places),
         consumer: Consumer,
     ) -> Result<Handle<Self>> {
@@ -170,7 +202,10 @@ impl Regions {
                     contents: UnsafeCell::default(),
                 })?;
             }
+            let message =
+                || DmaBuffer::new(pd.device(), KVec::from_elem(0, message_len, GFP_KERNEL)?);
             places.push_within_capacity(Place {
+                message: UnsafeCell::new((message_len > 0).then(message).transpose()?),
                 state: Packed::new(State::NEW),
                 qp: Atomic::new(0),
                 index,
@@ -178,11 +213,17 @@ impl Regions {
             })?;
             lists.vacant.push_within_capacity(index)?;
         }
-        let _places = Deferred::new(places)?;
+        let size = (4 * all).next_power_of_two();
+        let mut hints = KVVec::with_capacity(size, GFP_KERNEL)?;
+        for _ in 0..size {
+            hints.push_within_capacity(Atomic::new(0))?;
+        }
+        let _places = Deferred::new((places, hints))?;
         // INVARIANT: Every place is vacant.
         let this = Self::new(new_work!("MrPool::work"), |_| {
             try_pin_init!(RegionPool {
-                places: ptr::from_ref(&**_places),
+                places: ptr::from_ref(&*_places.0),
+                hints: ptr::from_ref(&*_places.1),
                 _places,
                 lists_each,
                 pages,
@@ -327,12 +368,28 @@ impl Regions {
     ///
     /// `in_order` says that its completion came through the queue of the registrations. Otherwise it
     /// could be that of the same key's last use. Any context.
+    #[inline(always)]
     pub(crate) fn invalidated_by_peer(&self, key: u32, qp: u64, in_order: bool) -> Option<&Place> {
+        let hinted = self.invalidate(read_once(self.hint(key)?), key, qp, in_order);
+        hinted.or_else(|| self.search_and_invalidate(key, qp, in_order))
+    }
+
+    #[cold]
+    fn search_and_invalidate(&self, key: u32, qp: u64, in_order: bool) -> Option<&Place> {
         let lists = self.lists.lock();
-        let &(_, index, bit) = lists.stems.get(lists.find_stem(key).ok()?)?;
+        let &(_, number) = lists.stems.get(lists.find_stem(key).ok()?)?;
         drop(lists);
-        let place = self.place(index)?;
-        let region = place.regions.get(bit.trailing_zeros() as usize)?;
+        self.invalidate(number, key, qp, in_order)
+    }
+
+    /// Does so if the region of that number has the key.
+    #[inline(always)]
+    fn invalidate(&self, number: u32, key: u32, qp: u64, in_order: bool) -> Option<&Place> {
+        let (place, at) = (
+            self.place(number / MAX_LISTS as u32)?,
+            number as usize % MAX_LISTS,
+        );
+        let (region, bit) = (place.regions.get(at)?, 1 << at);
         let input = Input::PeerInvalidated {
             bit,
             trusted: in_order && !self.domain.quirks.is_software,
@@ -340,7 +397,10 @@ impl Regions {
         let is_its = || read_once(&place.qp) == qp && read_once(&region.key) == key;
         place
             .state
-            .update(|state| state.next(input).filter(|_| is_its()))
+            .update(
+                #[inline(always)]
+                |state| state.next(input).filter(|_| is_its()),
+            )
             .map(|_| place)
     }
 }

@@ -33,7 +33,7 @@ impl Regions {
             let (Ok(rank) | Err(rank)) = lists.find_stem(mr.key());
             let _ = lists
                 .stems
-                .insert_within_capacity(rank, (mr.key() >> 8, place.index, 1 << at));
+                .insert_within_capacity(rank, (mr.key() >> 8, place.number_of(at)));
         }
         Ok(())
     }
@@ -165,12 +165,17 @@ impl Regions {
         if self.lent.load(Acquire) > 0 {
             return;
         }
-        for place in self.places() {
+        for place in self
+            .places()
+            .iter()
+            .filter(|it| it.state.get().phase() != Phase::Lost)
+        {
             // SAFETY: None is lent or can be taken, and no request names one that is not lost.
-            let deregister = || unsafe { self.deregister(place, u8::MAX, pd) };
-            if place.state.get().phase() != Phase::Lost && deregister().is_err() {
+            if unsafe { self.deregister(place, u8::MAX, pd) }.is_err() {
                 mem::forget(pd.clone());
             }
+            // SAFETY: For the same reasons nothing uses it.
+            drop(unsafe { &mut *place.message.get() }.take());
             watch.progress();
         }
         let _lists = mem::take(&mut *self.lists.lock());

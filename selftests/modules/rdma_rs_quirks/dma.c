@@ -23,6 +23,10 @@ enum dma_kind {
 	KINDS
 };
 
+static bool direct;
+module_param(direct, bool, 0444);
+MODULE_PARM_DESC(direct, "Work without bounce buffers, as a benchmark wants");
+
 static const char * const kind_names[KINDS] = { KBUILD_MODNAME, "moving", "merging" };
 static struct device *devices[KINDS];
 
@@ -35,7 +39,7 @@ static struct device *create_dma_device(enum dma_kind kind)
 
 	if (IS_ERR(dev))
 		return dev;
-	if (!is_swiotlb_force_bounce(dev)) {
+	if (!direct && !is_swiotlb_force_bounce(dev)) {
 		dev_err(dev, "boot with swiotlb=force\n");
 		root_device_unregister(dev);
 		return ERR_PTR(-ENODEV);
@@ -104,7 +108,8 @@ void check_mapped(struct ib_pd *pd, const struct ib_sge *sges, int count)
 	for (int i = 0; i < count; i++) {
 		if (!sges[i].length || sges[i].lkey != pd->local_dma_lkey)
 			continue;
-		if (get_dma_ops(dev) || swiotlb_find_pool(dev, dma_to_phys(dev, sges[i].addr)))
+		if (direct || get_dma_ops(dev) ||
+		    swiotlb_find_pool(dev, dma_to_phys(dev, sges[i].addr)))
 			atomic_inc(&adapter->requests);
 		else
 			complain(adapter, "a buffer was posted without being mapped");

@@ -126,7 +126,7 @@ impl Request {
 
     /// Returns its command, which lacks a descriptor, and its data.
     #[inline(always)]
-    pub(crate) fn parts(&mut self) -> (&mut [u8; SQE_LEN], Option<Data<'_>>) {
+    pub(crate) fn parts(&mut self) -> (&[u8; SQE_LEN], Option<Data<'_>>) {
         let (rq, pdu) = (self.0.as_ptr(), pdu(self.0.as_ptr()));
         // SAFETY: By the type invariants both are valid. The operations that write are the odd ones.
         let (is_write, first, entries, len) = unsafe {
@@ -144,8 +144,8 @@ impl Request {
             list: list(),
             is_write,
         });
-        // SAFETY: The core does not use the command while the request is ours.
-        (unsafe { &mut (*pdu).command }, data)
+        // SAFETY: The core does not change the command while the request is ours.
+        (unsafe { &(*pdu).command }, data)
     }
 
     /// Frees its list, and leaves the request to the caller.
