@@ -169,9 +169,9 @@ impl Descriptor {
         }
     }
 
-    /// Also sets the command's flag that it has one. The length of a keyed one is below 16 MiB.
+    /// Gives a command this, the flag that says so, and its `id`. A keyed length is below 16 MiB.
     #[inline(always)]
-    pub(crate) fn write(self, sqe: &mut [u8; SQE_LEN]) {
+    pub(crate) fn write(self, id: u16, sqe: &mut [u8; SQE_LEN]) {
         let (address, rest, kind) = match self {
             Self::InCapsule(offset, len) => (offset, len.into(), Self::IN_CAPSULE),
             Self::Keyed(RemoteBuffer { address, key, len }, invalidates) => {
@@ -184,14 +184,10 @@ impl Descriptor {
             }
         };
         sqe[1] |= 0x40;
+        sqe[2..4].copy_from_slice(&id.to_le_bytes());
         sqe[Self::AT..][..8].copy_from_slice(&address.to_le_bytes());
         sqe[Self::AT + 8..][..8].copy_from_slice(&(u64::from(kind) << 56 | rest).to_le_bytes());
     }
-}
-
-#[inline(always)]
-pub(crate) fn command_id(sqe: &[u8; SQE_LEN]) -> u16 {
-    u16::from_le_bytes(field(sqe, 2))
 }
 
 /// What a host needs of `struct nvme_completion`.

@@ -29,8 +29,8 @@ add_storage_link() {
 	settle
 }
 
-# meter_loads NAME: leaves a profile of each on the first disk. fio switches the meter, so its start is
-# not counted.
+# meter_loads NAME [FIO_OPTION...]: leaves a profile of each on the first disk. The options are for the
+# long transfers. fio switches the meter, so its start is not counted.
 meter_loads() {
 	local load pattern bytes depth count jobs=()
 
@@ -42,6 +42,7 @@ meter_loads() {
 		jobs+=(--name="$load" --stonewall --rw="$pattern" --bs="$bytes" --iodepth="$depth"
 		       --io_size=$((bytes * count)) --exec_prerun="sh /tmp/on"
 		       --exec_postrun="sh /tmp/off $1-${load//:/-}")
+		((bytes == 4096)) || jobs+=("${@:2}")
 	done
 	env -C /tmp fio --output=fio --thread --filename="/dev/${disks[0]}" --direct=1 --ioengine=libaio \
 		--size=8M --norandommap --gtod_reduce=1 "${jobs[@]}"

@@ -20,7 +20,7 @@ bounce_slots() {
 host_loads() {
 	serve "$address"
 	join keep_alive_tmo=600
-	meter_loads "$1"
+	meter_loads "$1" --iomem=mmap:/tmp/buffers
 }
 
 # host_row SHARE KIND OWNERS GOAL
@@ -43,6 +43,8 @@ own_host() {
 	add_storage_fabric rxe dma
 	add_subsystem main
 	dd if=/dev/zero of=/dev/nullb0 bs=1M count=8 oflag=direct status=none
+	# Both hosts get the same pages. They are allocated in random order, so that each is a segment.
+	fio --output=/tmp/fio --name=/tmp/buffers --filename=/tmp/buffers --rw=randwrite --size=2M --fallocate=none
 	for kind in dma rxe; do
 		for module in "${HOST_MODULES[@]}"; do
 			scoped between "$module" nvmet_rdma "$kind" host_loads "$module-$kind"

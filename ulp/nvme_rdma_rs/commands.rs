@@ -27,21 +27,23 @@ use rdma_cm_rs::{
     verbs::*, //
 };
 
-/// The lower bits of a command's id are its tag. The others change with each use of the tag.
-const TAG_MASK: u16 = 0xfff;
+// The lower byte of a command's id is its tag, and the upper one counts the uses of that. So a repeated
+// response cannot pass for the next command's. The core's own count does not follow the tag once the
+// disk has a scheduler.
+static_assert!(NVME_RDMA_MAX_QUEUE_SIZE <= 256);
 
 /// What the pool keeps until it is over: a request, or nothing for the command that awaits an event.
 type Command = Option<Request>;
 
 const EVENT: [u8; SQE_LEN] = {
     let mut sqe = [0; SQE_LEN];
-    (sqe[0], sqe[2]) = (EVENT_OPCODE as u8, EVENT_TAG as u8);
+    sqe[0] = EVENT_OPCODE as u8;
     sqe
 };
 
 /// What is known of the command that has a tag. The pool's place of that number orders the accesses.
 struct Pending {
-    /// A [`signature`], and after the response [`ANSWERED`] with its status.
+    /// A [`signature`], and after the response [`ANSWERED`], its status and the id.
     state: Atomic<u64>,
     result: Atomic<u64>,
 }
@@ -104,9 +106,9 @@ impl Commands {
     /// Ends the connection, and has the controller recover. Any context.
     #[cold]
     pub(crate) fn fail(&self, why: fmt::Arguments<'_>) {
-        if self.is_open.load(Relaxed) {
+        if self.is_open.xchg(false, Relaxed) {
             self.id.close_because(why);
-            self.ended(why);
+            self.ctrl.recover(self.queue_id, why);
         }
     }
 
@@ -148,9 +150,10 @@ impl Commands {
             self.fail(fmt!("a response invalidates another command's key"));
         } else {
             pending.result.store(response.result, Relaxed);
-            pending
-                .state
-                .store(ANSWERED | u64::from(response.status), Relaxed);
+            pending.state.store(
+                ANSWERED | u64::from(response.status) << 16 | u64::from(response.command_id),
+                Relaxed,
+            );
         }
     }
 
@@ -174,10 +177,12 @@ impl ExposureHandler for Commands {
             .get(tag as usize)
             .map(|it| (it.state.load(Relaxed), &it.result));
         match (pending.filter(|it| it.0 & ANSWERED != 0), command) {
-            (Some((status, result)), Some(it)) => it.complete(status as u16, result.load(Relaxed)),
-            (Some((status, result)), None) => {
-                self.ctrl.report_event(status as u16, result.load(Relaxed))
+            (Some((state, result)), Some(it)) => {
+                it.complete((state >> 16) as u16, result.load(Relaxed))
             }
+            (Some((state, result)), None) => self
+                .ctrl
+                .report_event((state >> 16) as u16, result.load(Relaxed)),
             // The recovery starts before the drop aborts it, so that its retry waits for a new queue.
             (None, _command) => self.ended(fmt!("the connection has ended")),
         }
@@ -224,7 +229,7 @@ impl Handler for Receiver {
             self.commands
                 .ended(fmt!("a receive cannot be posted: {error:?}"));
         }
-        let tag = (response.command_id & TAG_MASK).into();
+        let tag = (response.command_id as u8).into();
         let record = || {
             self.commands
                 .record(tag, response, completion.invalidated())
@@ -274,12 +279,11 @@ impl Sender {
                 };
                 let message = exposer.message()?;
                 let copy = message.first_chunk_mut().ok_or(EINVAL)?;
+                let state = &pending.ok_or(EINVAL)?.state;
+                let id = (state.load(Relaxed) as u16 | 0xff).wrapping_add(1) | tag as u16;
+                state.store(signature(id, key), Relaxed);
                 *copy = *sqe;
-                descriptor.write(copy);
-                pending
-                    .ok_or(EINVAL)?
-                    .state
-                    .store(signature(command_id(sqe), key), Relaxed);
+                descriptor.write(id, copy);
                 segments.push_mapped(message, 0..SQE_LEN)?;
                 in_capsule.map_or(
                     Ok(()),

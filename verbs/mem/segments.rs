@@ -120,7 +120,7 @@ impl<'a> SendSegments<'a> {
     ///
     /// The CPU does not look at the bytes, so this is the way to send pages that C or user space
     /// owns. Fails with `EINVAL` for an [inline](crate::verbs::SendRequest::inline) send.
-    #[inline]
+    #[inline(always)]
     pub fn push_list(&mut self, list: SgList<'a>) -> Result {
         if self.inline.is_some() {
             return Err(EINVAL);

@@ -74,7 +74,7 @@ impl RawList {
     /// # Safety
     ///
     /// The list is valid.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn shares_lines(&self, quirks: &Quirks) -> bool {
         // SAFETY: It is an entry of the list.
         let offset = |entry: *mut bindings::scatterlist| unsafe { (*entry).offset };

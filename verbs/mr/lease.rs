@@ -82,8 +82,13 @@ impl<'a> Exposer<'a> {
             )
         }?;
         region.key.store(remote.key, Relaxed);
-        if let Some(hint) = self.pool.hint(remote.key) {
-            hint.store(self.place.number_of(self.count), Relaxed);
+        let number = self.place.number_of(self.count);
+        if let Some(hint) = self
+            .pool
+            .hint(remote.key)
+            .filter(|it| read_once(it) != number)
+        {
+            hint.store(number, Relaxed);
         }
         // SAFETY: There is room for as many as a place has regions.
         let room = unsafe { &mut *self.registrations.add(self.count) };

@@ -27,6 +27,31 @@ pub(super) fn pdu(raw: *mut bindings::request) -> *mut Pdu {
     raw.wrapping_add(1).cast()
 }
 
+/// Returns the list of a request of `len` bytes, if one untouched vector has them all. Most small ones
+/// are so, and the block layer's walk would be a tenth of their cost.
+///
+/// # Safety
+///
+/// The caller has the request.
+#[inline(always)]
+unsafe fn only_entry(rq: *mut bindings::request, len: u32) -> Option<bindings::scatterlist> {
+    // SAFETY: The caller vouches for it, and so for its bios.
+    let bio = Some(unsafe { (*rq).bio }).filter(|it| !it.is_null())?;
+    // SAFETY: It is valid.
+    let (count, left, vector) =
+        unsafe { ((*bio).bi_vcnt, (*bio).bi_iter.bi_size, (*bio).bi_io_vec) };
+    // SAFETY: It has that one vector.
+    let vector = (count == 1 && left == len).then(|| unsafe { &*vector })?;
+    (vector.bv_len == len && (vector.bv_offset as usize) < kernel::page::PAGE_SIZE).then(|| {
+        bindings::scatterlist {
+            page_link: vector.bv_page.expose_provenance() | bindings::SG_END as usize,
+            offset: vector.bv_offset,
+            length: len,
+            ..pin_init::zeroed()
+        }
+    })
+}
+
 /// A command and its pages. Dropping it aborts it, and the core then retries it or fails it.
 ///
 /// Everything works in any context.
@@ -34,8 +59,8 @@ pub(super) fn pdu(raw: *mut bindings::request) -> *mut Pdu {
 /// # Invariants
 ///
 /// The request is started and is this value's to complete, which keeps its pages, its controller and
-/// its [`Pdu`]. That has `len` bytes of data in `entries` entries of `table`, which is allocated
-/// unless there are none.
+/// its [`Pdu`]. That has `len` bytes of data in `entries` entries of `table`, which is from
+/// `sg_alloc_table_chained` if it has more than [`OWN_ENTRIES`].
 pub(crate) struct Request(ptr::NonNull<bindings::request>);
 
 // SAFETY: Any task may complete a request.
@@ -91,8 +116,12 @@ impl Request {
         }
         // SAFETY: The caller has the request, and so these fields.
         let (table, list) = unsafe { (&mut (*pdu).table, &raw mut (*pdu).list) };
-        if entries > 0 {
-            table.sgl = list.cast();
+        (table.sgl, table.orig_nents) = (list.cast(), 0);
+        // SAFETY: The caller has the request.
+        if let Some(entry) = unsafe { only_entry(rq, len) }.filter(|_| entries == 1) {
+            // SAFETY: There is room for it.
+            unsafe { table.sgl.write(entry) };
+        } else if entries > 0 {
             // SAFETY: The first chunk has so many entries, and stays in place.
             if unsafe {
                 bindings::sg_alloc_table_chained(table, entries, list.cast(), OWN_ENTRIES as u32)
@@ -124,7 +153,7 @@ impl Request {
         unsafe { (*self.0.as_ptr()).tag as u32 }
     }
 
-    /// Returns its command, which lacks a descriptor, and its data.
+    /// Returns its command, which lacks a descriptor and a lasting id, and its data.
     #[inline(always)]
     pub(crate) fn parts(&mut self) -> (&[u8; SQE_LEN], Option<Data<'_>>) {
         let (rq, pdu) = (self.0.as_ptr(), pdu(self.0.as_ptr()));
@@ -152,9 +181,9 @@ impl Request {
     #[inline(always)]
     pub(super) fn into_raw(self) -> *mut bindings::request {
         let rq = mem::ManuallyDrop::new(self).0.as_ptr();
-        // SAFETY: By the type invariants these fields are valid and ours.
-        let (table, entries) = unsafe { (&mut (*pdu(rq)).table, (*pdu(rq)).entries) };
-        if entries > 0 && table.orig_nents as usize > OWN_ENTRIES {
+        // SAFETY: By the type invariants it is valid and ours.
+        let table = unsafe { &mut (*pdu(rq)).table };
+        if table.orig_nents as usize > OWN_ENTRIES {
             // SAFETY: By the type invariants it is allocated, with such a first chunk.
             unsafe { bindings::sg_free_table_chained(table, OWN_ENTRIES as u32) };
         }
@@ -172,8 +201,7 @@ impl Request {
         let rq = self.into_raw();
         // SAFETY: The request is ours until it is completed below.
         let core = unsafe { &mut (*pdu(rq)).core };
-        // The generation is part of the next command's id, so a repeated response cannot pass for that one's.
-        (core.genctr, core.status) = (core.genctr.wrapping_add(1), status >> 1);
+        core.status = status >> 1;
         // SAFETY: That union has eight bytes, as they came in the response.
         unsafe { (&raw mut core.result).cast::<u64>().write(result.to_le()) };
         // SAFETY: The request is ours.
