@@ -31,26 +31,12 @@ verified() {
 	run_fio "${ODD_BUFFERS[@]}"
 }
 
-# count_queues TYPE: sets REPLY to the number of the block layer's queues of that type.
-count_queues() {
-	local queue name=${controller##*/}
-
-	REPLY=0
-	for queue in "$DEBUGFS"/block/nvme*c"${name#nvme}"n1/hctx*; do
-		[ "$(<"$queue/type")" != "$1" ] || REPLY=$((REPLY + 1))
-	done
-}
-
-# Nothing but a poll takes a response from a poll queue, so these reads cannot come another way.
+# Nothing but a poll takes a response from a poll queue.
 polled() {
-	local type
-
 	serve "$address"
+	mark_log
 	join nr_io_queues=1 nr_write_queues=2 nr_poll_queues=1
-	for type in default:2 read:1 poll:1; do
-		count_queues "${type%:*}"
-		expect_eq "$REPLY" "${type#*:}" "queues of the type ${type%:*}"
-	done
+	expect_log "mapped 2/1/1 default/read/poll queues"
 	expect_match "$(rdma -d resource show cq)" "poll-ctx DIRECT"
 	run_fio --ioengine=io_uring --hipri --bsrange=512-64k --name=one --iodepth=1 --size=256k --stonewall \
 		--name=many --iodepth=32 --size=2M --stonewall

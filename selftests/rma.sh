@@ -193,6 +193,7 @@ done <<-EOF
 	any_context   each kind of transfer is posted under a spinlock
 	foreign_pages pages that C owns are read into, sent, exposed and written
 	answered      a command comes back once, after its answer, with up to two exposures
+	own_messages  each place of a pool can keep a mapped message
 	overtaken     an answer that overtakes the send's completion waits for that
 	bad_commands  a bad command or answer is refused, and uses nothing up
 	unanswered    commands come back when their peer goes
@@ -225,6 +226,7 @@ t "dma: inline bytes are mapped for a driver that has no inline sends" despite i
 t "dma: a chain that is taken by half closes its queue pair, and comes back" despite breaks_chains broken_chain
 t "dma: so does a write whose send is refused" despite breaks_chains broken_pair
 t "dma: and a command whose send is refused" despite breaks_chains broken_command
+t "rxe: a peer's key is found although later ones have taken its hint" run_case rxe old_key
 t "dma: a send that is queued and then fails keeps its buffer until it has ended" despite fails_to_start unstarted
 t "dma: a pool recovers when the device has regions again" out_of_regions
 t "six consumers work at once" together 6 one_of_six

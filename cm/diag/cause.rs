@@ -200,3 +200,17 @@ impl fmt::Display for Cause {
         }
     }
 }
+
+#[cfg(rdma_cm_rs_kunit)]
+#[kernel::macros::kunit_tests(rdma_cm_rs_cause)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_is_cut_and_cannot_break_its_row() {
+        let Comment(text) = Comment::new(fmt!("a\nb\x1b[2J\u{e9}"));
+        assert!(text.as_cstr() == c"a?b?[2J??");
+        let Comment(text) = Comment::new(fmt!("{:200}", 1));
+        assert_eq!(text.as_cstr().to_bytes().len(), 95);
+    }
+}

@@ -107,9 +107,11 @@ clone_stages() {
 clone_installs() {
 	refuses 'no drivers/nvme/target/nvmet.h.*linux-source-' "${make[@]}" nvmet KSRC=/etc
 	quietly clean "${make[@]}" -j"$(nproc)" nvmet
+	quietly clean "${make[@]}" -j"$(nproc)" nvme
 	quietly clean "${make[@]}" install
 	consumers_work
-	ONLY=none quietly "$TOP/scripts/vm" --share "$root" -- modprobe -d /mnt -v nvmet_rdma_rs
+	ONLY=none quietly "$TOP/scripts/vm" --share "$root" -- modprobe -d /mnt -va nvmet_rdma_rs nvme_rdma_rs
+	expect_match "$output" 'insmod /mnt/.*/updates/.*nvme_rdma_rs\.ko'
 	expect_match "$output" 'insmod /mnt/.*/updates/.*nvmet_rdma_rs\.ko'
 }
 

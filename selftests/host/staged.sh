@@ -36,8 +36,12 @@ consumers_work() {
 		sh -c 'modprobe rdma_cm && selftests/host/outside/load'
 }
 
-target_is_installed() {
-	expect_match "$(<"$TOP/$modules/modules.dep")" "nvmet_rdma_rs\.ko[^:]*: .*rdma_cm_rs\.ko"
+transports_are_installed() {
+	local core
+
+	for core in nvme nvmet; do
+		expect_match "$(grep "/${core}_rdma_rs\.ko" "$TOP/$modules/modules.dep")" ": .*rdma_cm_rs\.ko"
+	done
 }
 
 command_is_installed() {
@@ -46,20 +50,24 @@ command_is_installed() {
 	expect_match "$(dpkg-deb -c "$("$TOP/scripts/make-deb")")" 'rwxr-xr-x[^:]*:.. ./usr/bin/rdma-gid.*man8/rdma-gid.8.gz'
 }
 
-# headers KSRC: prints what `make nvmet` finds there.
+# headers nvme|nvmet KSRC: prints what that target of make finds there.
 headers() {
-	in_root env KSRC="$1" "/src/$BUILD/scripts/nvmet-headers" "/cache/$KERNEL_DIR/obj" 2>&1 || true
+	in_root env KSRC="$2" "/src/$BUILD/scripts/nvme-headers" "/cache/$KERNEL_DIR/obj" "$1" 2>&1 || true
 }
 
-target_finds_its_header() {
-	local source
+transports_find_their_headers() {
+	local source core
 
 	source=$(kernel_source)
 	defer rm -rf "$TOP/$BUILD/build"
-	expect_eq "$(headers "")" "$source/drivers/nvme/target"
 	in_root tar -cf "$stage/work/linux.tar" -C "${source%/*}" "${source##*/}/drivers/nvme"
-	expect_match "$(headers "/src/$stage/work/linux.tar")" "^/src/$BUILD/build/nvmet-"
-	expect_match "$(headers /usr)" "has no drivers/nvme/target/nvmet.h.*package linux-source-"
+	for core in nvme nvmet; do
+		expect_eq "$(headers $core "")" "$source/drivers/nvme"
+		expect_match "$(headers $core "/src/$stage/work/linux.tar")" "^/src/$BUILD/build/nvme-"
+		expect_match "$(headers $core /usr)" "has no drivers/nvme/.*\.h.*package linux-source-"
+	done
+	expect_eq "$(env -C "$TOP/$BUILD/build" sh -c 'echo */*/*' | sed 's|nvme-[^/]*/||g')" \
+		"host/fabrics.h host/nvme.h target/nvmet.h"
 }
 
 nothing_is_left() {
@@ -72,7 +80,7 @@ nothing_is_left() {
 need_kernel
 open_build "$FLAVOUR"
 build_module || die "rdma_cm_rs did not build."
-build_consumers ulp ONLY= || die "the NVMe target did not build."
+build_consumers ulp ONLY= || die "the NVMe transports did not build."
 close_build
 stage=$(cd "$TOP" && mktemp -d build/staged.XXXXXX)
 defer rm -rf "$TOP/$stage"
@@ -82,8 +90,8 @@ touch "$TOP/$modules"/modules.{dep,order,builtin,builtin.modinfo}
 
 t "the package has every file of the crate" package_is_whole
 t "outside Rust and C consumers work on what make install leaves" consumers_work
-t "make install takes the NVMe target along" target_is_installed
+t "make install takes both NVMe transports along" transports_are_installed
 t "make install and the package have rdma-gid and its manual" command_is_installed
-t "make nvmet finds its header in a tree or a tarball, or names the package" target_finds_its_header
+t "make nvme and make nvmet find their headers in a tree or a tarball, or name the package" transports_find_their_headers
 t "make uninstall leaves nothing behind" nothing_is_left
 run_tests

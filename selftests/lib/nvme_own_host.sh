@@ -25,15 +25,17 @@ between() {
 }
 
 # against_both "KIND[!]..." SENTENCE COMMAND...: registers a test on each kind. The short form takes
-# the targets in turn, and that of the sanitizer kernel has only the kinds with `!`.
+# the targets in turn, and that of the sanitizer kernel has only the kinds with `!`. That kernel has
+# only our target, since lockdep finds a fault in nvmet-rdma: see docs/kernel-faults.md.
 against_both() {
 	local kind target targets=(nvmet_rdma nvmet_rdma_rs)
 
+	! slow_kernel || targets=(nvmet_rdma_rs)
 	for kind in $1; do
 		[[ $kind == *! ]] || ! is_shortest || continue
 		kind=${kind%!}
 		for target in "${targets[@]}"; do
-			is_long || [ "$target" = "${targets[_turn % 2]}" ] || continue
+			is_long || [ "$target" = "${targets[_turn % ${#targets[@]}]}" ] || continue
 			t "$kind, $target: $2" between nvme_rdma_rs "$target" "$kind" "${@:3}"
 		done
 		_turn=$((_turn + 1))

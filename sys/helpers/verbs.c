@@ -52,11 +52,6 @@ struct ib_srq *rdma_rs_helper_ib_create_srq(struct ib_pd *pd, struct ib_srq_init
 	return ib_create_srq(pd, attr);
 }
 
-void rdma_rs_helper_ib_update_fast_reg_key(struct ib_mr *mr, u8 byte)
-{
-	ib_update_fast_reg_key(mr, byte);
-}
-
 /* Returns 0 if the port has no netdev. */
 unsigned int rdma_rs_helper_ib_port_netdev_mtu(struct ib_device *device, u32 port)
 {

@@ -154,21 +154,29 @@ impl Regions {
                             links,
                             kind: Kind::Registration(index),
                         };
-                        // Under the queue's lock, so that no invalidation is posted before the registration.
-                        let publish = || {
-                            // SAFETY: The caller vouches for the type. After a success `lend` forgets the original.
-                            unsafe {
-                                ptr::copy_nonoverlapping(buffer, self.storage.at(index).cast(), 1)
-                            };
-                            place
-                                .state
-                                .publish(place.state.get().filled(links, tag.is_some()));
-                            is_published = true;
-                        };
                         let message = tag.map(|_| (&options, &segments));
+                        // SAFETY: The caller vouches for the type. After a success `lend` forgets the original.
+                        let keep = || unsafe {
+                            ptr::copy_nonoverlapping(buffer, self.storage.at(index).cast(), 1)
+                        };
                         // SAFETY: By the invariants of `Carrier` the regions are of the queue's protection domain.
                         // The request holds the place, and the caller vouches that there is something to post.
-                        unsafe { qp.sends.post_for_pool(qp.owner, request, message, publish) }
+                        unsafe {
+                            // Under the queue's lock, so that no invalidation is posted before the registration.
+                            qp.sends.post_for_pool(
+                                qp.owner,
+                                request,
+                                message,
+                                #[inline(always)]
+                                || {
+                                    keep();
+                                    place
+                                        .state
+                                        .publish(place.state.get().filled(links, tag.is_some()));
+                                    is_published = true;
+                                },
+                            )
+                        }
                     },
                 );
                 segments.mappings.end(posted.is_ok());

@@ -99,11 +99,13 @@ impl Mr {
         unsafe { (*self.raw).rkey }
     }
 
-    /// Sets the low byte of its key, which counts from its next registration on.
+    /// Sets the low byte of its key, which counts from its next registration on: `ib_update_fast_reg_key`.
     #[inline]
     pub(crate) fn set_key(&mut self, byte: u8) {
-        // SAFETY: The region is valid by the type invariants, and this only changes two fields.
-        unsafe { bindings::ib_update_fast_reg_key(self.raw, byte) };
+        // SAFETY: The region is valid by the type invariants, and only `&mut self` changes its keys.
+        for key in unsafe { [&mut (*self.raw).lkey, &mut (*self.raw).rkey] } {
+            *key = *key & !0xff | u32::from(byte);
+        }
     }
 
     /// Passes as many bytes of `rest` as it can hold, unless that is none.

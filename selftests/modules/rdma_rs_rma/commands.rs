@@ -203,3 +203,61 @@ pub(crate) fn broken(rig: &Rig) -> Result {
     check!(refusal(client.send(rig.job(1, 0)?, |it| it)) == Some(ESHUTDOWN));
     client.domain.log.good(By::Pool).map(drop)
 }
+
+/// Each place keeps its own message, and only a pool that was made with them has any.
+pub(crate) fn own_messages(rig: &Rig) -> Result {
+    let mut domain = rig.domain(1)?;
+    domain.pool = MrPool::with_messages(&domain.pd, 2, 1, 8, rig.logger(&domain.log)?)?;
+    let domain = Some(&domain);
+    let (client, server) = rig.connect(Plan { domain, ..USUAL }, USUAL)?;
+    let Domain { pool, log, .. } = &client.domain;
+    for (tag, count) in [(0, 1), (0, 2), (1, 1), (0, 3)] {
+        server.recv(rig.job(1, 0)?)?;
+        let posted = pool.post_command(
+            &client.qp,
+            tag,
+            rig.job(0, 0)?.lent(),
+            |_, exposer, segments| {
+                let message = exposer.message()?;
+                check!(message.len() == 8 && exposer.message().is_err());
+                message[0] += 1;
+                segments.push_mapped(message, 0..1)
+            },
+        );
+        refusal(posted).map_or(Ok(()), Err)?;
+        check!(server.log.good(By::Received)?.head[0] == count);
+        pool.answer(&client.qp, tag, || ())?;
+        log.good(By::Pool)?;
+    }
+    let (other, _server) = connect(rig, USUAL)?;
+    let job = rig.job(0, 0)?.lent();
+    let posted = other
+        .domain
+        .pool
+        .post_command(&other.qp, 0, job, |_, exposer, _| {
+            exposer.message().map(drop)
+        });
+    check!(refusal(posted) == Some(EINVAL));
+    Ok(())
+}
+
+/// A key is found although later ones have taken its hint. On rxe and siw each command gets a new region.
+pub(crate) fn old_key(rig: &Rig) -> Result {
+    let ends = connect(rig, USUAL)?;
+    let ((client, server), Domain { pool, log, .. }) = (&ends, &ends.0.domain);
+    let (key, mut is_taken) = (ask(rig, &ends, 0, 1)?[0].key, false);
+    for _ in 0..200 {
+        // A pool of six regions has 32 hints.
+        is_taken = (ask(rig, &ends, 1, 1)?[0].key ^ key) >> 8 & 31 == 0;
+        pool.answer(&client.qp, 1, || ())?;
+        log.good(By::Pool)?;
+        if is_taken {
+            break;
+        }
+    }
+    client.recv(rig.job(1, 0)?)?;
+    server.send(rig.job(1, 0)?, |it| it.invalidate(key))?;
+    check!(is_taken && client.log.next(By::Received)?.1.invalidated() == Some(key));
+    pool.answer(&client.qp, 0, || ())?;
+    log.good(By::Pool).map(drop)
+}

@@ -90,6 +90,8 @@ fn run(rig: &Rig, case: &str) -> Result {
         "unstarted" => ending::unstarted,
         "own_answer" => ending::own_answer,
         "answered" => commands::answered,
+        "own_messages" => commands::own_messages,
+        "old_key" => commands::old_key,
         "overtaken" => commands::overtaken,
         "bad_commands" => commands::refused,
         "unanswered" => commands::unanswered,
