@@ -208,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_comment_is_cut_and_cannot_break_its_row() {
-        let Comment(text) = Comment::new(fmt!("a\nb\x1b[2J\u{e9}"));
+        let Comment(text) = Comment::new(fmt!("{}", "a\nb\x1b[2J\u{e9}"));
         assert!(text.as_cstr() == c"a?b?[2J??");
         let Comment(text) = Comment::new(fmt!("{:200}", 1));
         assert_eq!(text.as_cstr().to_bytes().len(), 95);
