@@ -147,14 +147,6 @@ impl Device {
         unsafe { (*self.as_ptr()).index }
     }
 
-    /// Returns the NUMA node that it is attached to, if that is known. C: `ibdev_to_node`.
-    pub fn numa_node(&self) -> Option<u32> {
-        // SAFETY: By the type invariants it is valid, and it has a reference to its parent.
-        unsafe { bindings::ibdev_to_node(self.as_ptr()) }
-            .try_into()
-            .ok()
-    }
-
     /// Returns its port numbers. C: `rdma_for_each_port`.
     #[inline]
     pub fn ports(&self) -> RangeInclusive<u32> {
@@ -293,6 +285,19 @@ impl Eq for Device {}
 pub struct DeviceRef(NonNull<Device>, Option<holders::Entry>);
 
 impl DeviceRef {
+    /// Returns the NUMA node that it is attached to, if that is known. C: `ibdev_to_node`.
+    pub fn numa_node(&self) -> Option<u32> {
+        // SAFETY: By the type invariants it is registered, and so has a reference to its parent.
+        u32::try_from(unsafe { bindings::ibdev_to_node(self.as_ptr()) }).ok()
+    }
+
+    /// Returns the most bytes that one segment of a list can have when it is mapped. Bounce buffers make
+    /// that small. C: `dma_max_mapping_size`.
+    pub fn max_mapping_len(&self) -> usize {
+        // SAFETY: By the type invariants it is registered, and so has the device that does its DMA.
+        unsafe { bindings::ib_dma_max_mapping_size(self.as_ptr()) }
+    }
+
     /// Tells whether `rdma link` shows `netdev` beside `port`. Sleeps.
     pub(crate) fn is_on(&self, port: u32, netdev: &NetDevice) -> bool {
         // SAFETY: By the type invariants the device is registered. The call checks the port.

@@ -39,7 +39,7 @@
 
 enum { FLUSH, WRITE, READ };
 enum { GET_LOG = 2, IDENTIFY = 6, SET_FEATURES = 9, EVENT = 0xc, KEEP_ALIVE = 0x18 };
-enum { PROPERTY_SET, CONNECT, PROPERTY_GET = 4 };
+enum { PROPERTY_SET, CONNECT, PROPERTY_GET = 4, AUTH_SEND };
 /* These have Do Not Retry. */
 enum { BAD_OPCODE = 0x4001, BAD_FIELD = 0x4002, BAD_CONNECT = 0x4182 };
 
@@ -339,6 +339,8 @@ static void serve_fabrics(struct command command, const unsigned char *sqe)
 		};
 
 		respond(command, 0, properties[sqe[44] % 0x20]);
+	} else if (sqe[4] == AUTH_SEND) {
+		rdma_disconnect(command.link->id);
 	} else if (sqe[4] != CONNECT) {
 		respond(command, BAD_OPCODE, 0);
 	} else if (commits(is_io ? "io_connect_fails" : "connect_fails")) {
@@ -348,7 +350,8 @@ static void serve_fabrics(struct command command, const unsigned char *sqe)
 		memcpy(nqn, memory.page + 256, sizeof(nqn));
 		if (is_io)
 			puts("connected");
-		respond(command, 0, 1);
+		/* The controller's id, and the flag that asks for authentication. */
+		respond(command, 0, 1 | commits("leaves_in_auth") << 17);
 	}
 }
 

@@ -45,9 +45,9 @@ bad_target() {
 	mark_log
 }
 
-# connect KIND
+# connect KIND [OPTION...]
 connect() {
-	NAMESPACES=1 attach "${IP[$1]}" traddr="${IP[$1]%1}2" host_traddr="${IP[$1]}" queue_size=16
+	NAMESPACES=1 attach "${IP[$1]}" traddr="${IP[$1]%1}2" host_traddr="${IP[$1]}" queue_size=16 "${@:2}"
 }
 
 # is_waiting PID: whether the checker has done its first I/O, and the target has committed its fault.
@@ -127,9 +127,12 @@ refuses() {
 
 # fails_to_connect KIND FAULT
 fails_to_connect() {
+	local options=()
+
+	[ "$2" != leaves_in_auth ] || options=(dhchap_secret="$HOST_KEY")
 	[ "$2" != connect_silence ] || shorten admin_timeout
 	[ "$2" != io_connect_silence ] || shorten io_timeout
-	! connect "$1" 2>/dev/null || fail "the host has connected"
+	! connect "$1" "${options[@]}" 2>/dev/null || fail "the host has connected"
 }
 
 # fault NAME DEFAULT_KINDS SHORTEST_KINDS SENTENCE FUNCTION [MESSAGE]
@@ -178,6 +181,8 @@ fault io_connect_silence - - "an I/O queue's Connect command times out" refuses 
 fault connect_fails dma - "a failed Connect command is explained" refuses "the Connect command"
 fault io_connect_fails - - "an I/O queue's failed Connect command is explained" \
 	refuses "the Connect command"
+fault leaves_in_auth dma dma "a target that leaves during authentication fails the connect" \
+	refuses "the connection has ended|disconnected"
 fault accept_format dma dma "an accept of an unknown format is refused" \
 	refuses "the target's reply has an unknown format"
 fault reject_size dma - "a reject's status is explained" \

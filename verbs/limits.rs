@@ -66,8 +66,6 @@ pub struct Limits {
     pub max_mr_pages: u32,
     /// The page sizes that a memory region can have, added up, `page_size_cap`.
     pub mr_page_sizes: u64,
-    /// The most bytes of one segment that can be mapped, `dma_max_mapping_size`. Bounce buffers make it small.
-    pub max_mapping_len: usize,
     /// The most shared receive queues, `max_srq`, which is 0 if the device has none.
     pub max_srq: u32,
     /// The greatest depth of a shared receive queue, `max_srq_wr`.
@@ -101,8 +99,6 @@ impl Limits {
             max_mr_pages: attrs.max_fast_reg_page_list_len
                 >> (PAGE_SHIFT as u32 - region_page_shift(device)),
             mr_page_sizes: attrs.page_size_cap,
-            // SAFETY: The device is valid.
-            max_mapping_len: unsafe { bindings::ib_dma_max_mapping_size(device.as_ptr()) },
             max_srq: limit(attrs.max_srq),
             max_srq_wr: limit(attrs.max_srq_wr),
             max_srq_sge: limit(attrs.max_srq_sge),

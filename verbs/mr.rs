@@ -24,8 +24,7 @@ use self::{
     place::MAX_LISTS,
     regions::{
         Buffers,
-        Place,
-        Sizes, //
+        Place, //
     }, //
 };
 use crate::{
@@ -155,16 +154,7 @@ impl<H: ExposureHandler> MrPool<H> {
     ///
     /// [`QpInit::regions`]: super::QpInit::regions
     pub fn new(pd: &Pd, count: u32, pages: u32, handler: Arc<H>) -> Result<Self> {
-        Self::create(
-            pd,
-            Sizes {
-                count,
-                lists: 1,
-                pages,
-                message_len: 0,
-            },
-            handler,
-        )
+        Self::create(pd, (count, 1, pages), 0, handler)
     }
 
     /// As [`Self::new`], and each place also has a buffer of `message_len` bytes that stays mapped.
@@ -178,16 +168,7 @@ impl<H: ExposureHandler> MrPool<H> {
         message_len: usize,
         handler: Arc<H>,
     ) -> Result<Self> {
-        Self::create(
-            pd,
-            Sizes {
-                count,
-                lists: 1,
-                pages,
-                message_len,
-            },
-            handler,
-        )
+        Self::create(pd, (count, 1, pages), message_len, handler)
     }
 
     /// As [`Self::new`], for commands that expose up to `lists` lists each. There can be eight.
@@ -198,26 +179,17 @@ impl<H: ExposureHandler> MrPool<H> {
         pages: u32,
         handler: Arc<H>,
     ) -> Result<Self> {
-        Self::create(
-            pd,
-            Sizes {
-                count,
-                lists,
-                pages,
-                message_len: 0,
-            },
-            handler,
-        )
+        Self::create(pd, (count, lists, pages), 0, handler)
     }
 
-    fn create(pd: &Pd, sizes: Sizes, handler: Arc<H>) -> Result<Self> {
+    fn create(
+        pd: &Pd,
+        sizes: (u32, u32, u32),
+        message_len: usize,
+        handler: Arc<H>,
+    ) -> Result<Self> {
         might_sleep();
-        let Sizes {
-            count,
-            lists,
-            pages,
-            ..
-        } = sizes;
+        let (count, lists, pages) = sizes;
         let limits = Limits::of(pd.device());
         if !limits.has(Capability::MemoryManagement) || pd.state().quirks.ties_address_to_pages {
             return Err(EOPNOTSUPP);
@@ -234,7 +206,13 @@ impl<H: ExposureHandler> MrPool<H> {
         let lender = KBox::new(Lender { handler, _storage }, GFP_KERNEL)?;
         // INVARIANT: The regions are made with that storage.
         Ok(Self {
-            regions: Regions::create(pd, sizes, (lender, places), Consumer::of::<H>())?,
+            regions: Regions::create(
+                pd,
+                sizes,
+                message_len,
+                (lender, places),
+                Consumer::of::<H>(),
+            )?,
             _handler: PhantomData,
         })
     }

@@ -18,6 +18,11 @@ NQN=nqn.2014-08.org.example
 HOST_NQN=$NQN:host
 HOST_ID=0b2b1a52-0000-4000-8000-000000000001
 
+# For DH-HMAC-CHAP: 32 times "h" and 32 times "c", each with its checksum.
+# shellcheck disable=SC2034 # The test scripts use these.
+declare -r HOST_KEY=DHHC-1:00:aGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGicgrbe: \
+	TARGET_KEY=DHHC-1:00:Y2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2O1g8Y8:
+
 # Whether this is the short form of the sanitizer kernel.
 is_shortest() {
 	! is_long && slow_kernel

@@ -10,11 +10,6 @@
 declare -r FLUSH=0x00 WRITE=0x01 READ=0x02 ZERO=0x08 DISCARD=0x09 GET_LOG=0x02 IDENTIFY=0x06 \
 	ASYNC_EVENT=0x0c REGISTER=0x0d REPORT=0x0e ACQUIRE=0x11 ZONE_SEND=0x79 ZONE_RECEIVE=0x7a APPEND=0x7d
 
-# For DH-HMAC-CHAP: 32 times "h" and 32 times "c", each with its checksum.
-# shellcheck disable=SC2034 # The test scripts use these.
-declare -r HOST_KEY=DHHC-1:00:aGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGicgrbe: \
-	TARGET_KEY=DHHC-1:00:Y2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2O1g8Y8:
-
 # against ours|shared|theirs COMMAND...: runs COMMAND with that target, which is in `variant`, on
 # the device `kind` at `address`. `shared` is ours with shared receive queues on the adapter.
 # nvmet-rdma stays on plain rxe, as it syncs too little for the adapter's bounce buffers.

@@ -3,13 +3,8 @@
 //! A command's way: from the block layer to the target, and back when its pages are out of reach.
 
 use crate::{
-    nvme::{
-        spec::*,
-        Ctrl,
-        Obstacle,
-        QueueConfig,
-        Request, //
-    },
+    fit::Fit,
+    nvme::{spec::*, Request, *},
     queue::Queue,
     wire::*,
 };
@@ -42,6 +37,8 @@ const EVENT: [u8; SQE_LEN] = {
 };
 
 /// What is known of the command that has a tag. The pool's place of that number orders the accesses.
+///
+/// Only a second request for an event can take the place before its answer is read, which ends in a reset.
 struct Pending {
     /// A [`signature`], and after the response [`ANSWERED`], its status and the id.
     state: Atomic<u64>,
@@ -69,12 +66,7 @@ pub(crate) struct Commands {
 }
 
 impl Commands {
-    pub(crate) fn new(
-        ctrl: &Arc<Ctrl<Queue>>,
-        id: &Id,
-        config: QueueConfig,
-        depth: u32,
-    ) -> Result<Arc<Self>> {
+    pub(crate) fn new(ctrl: &Arc<Ctrl<Queue>>, id: &Id, config: QueueConfig) -> Result<Arc<Self>> {
         let mut pending = KVec::with_capacity(config.tags as usize, GFP_KERNEL)?;
         for _ in 0..config.tags {
             pending.push_within_capacity(Pending {
@@ -82,14 +74,14 @@ impl Commands {
                 result: Atomic::new(0),
             })?;
         }
+        let is_short = config.id != 0 && config.tags >= config.depth;
         let this = Self {
             ctrl: ctrl.clone(),
             id: id.clone(),
             queue_id: config.id,
             pending,
             // A queue is full with one entry left.
-            credits: (config.id != 0 && config.tags >= depth)
-                .then(|| Atomic::new(depth as i32 - 1)),
+            credits: is_short.then(|| Atomic::new(config.depth as i32 - 1)),
             is_open: Atomic::new(false),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
@@ -245,9 +237,8 @@ pub(crate) struct Sender {
     pub(crate) qp: Qp<Receiver>,
     pub(crate) pool: MrPool<Commands>,
     pub(crate) commands: Arc<Commands>,
-    /// The most bytes and segments of the data in a capsule.
     pub(crate) capsule_len: u32,
-    pub(crate) data_segments: u32,
+    pub(crate) fit: Fit,
 }
 
 impl Sender {
@@ -262,16 +253,15 @@ impl Sender {
             |command, exposer, segments| {
                 let (mut key, mut in_capsule) = (None, None);
                 let (sqe, data) = command.as_mut().map_or((&EVENT, None), Request::parts);
-                let len = data
-                    .as_ref()
-                    .and_then(|it| it.written_len(self.data_segments));
-                let descriptor = match (data, len.filter(|&it| it <= self.capsule_len)) {
-                    (None, _) => Descriptor::NO_DATA,
-                    (data, Some(len)) => {
-                        in_capsule = data;
-                        Descriptor::InCapsule(0, len)
+                let descriptor = match data {
+                    None => Descriptor::NO_DATA,
+                    Some(data)
+                        if data.is_write_within(self.capsule_len, self.fit.data_segments) =>
+                    {
+                        Descriptor::InCapsule(0, in_capsule.insert(data).len())
                     }
-                    (Some(data), None) => {
+                    Some(data) if data.len() > self.fit.transfer_len => return Err(EMSGSIZE),
+                    Some(data) => {
                         let remote = data.expose(exposer)?;
                         key = Some(remote.key);
                         Descriptor::Keyed(remote, true)

@@ -2,13 +2,13 @@
 
 //! Fits a controller's sizes to the limits of a device.
 
-use crate::nvme::spec::*;
+use crate::nvme::Capacity;
 use kernel::{
     page::PAGE_SIZE,
     sizes::SZ_1M, //
 };
 use rdma_cm_rs::{
-    device::Device,
+    device::DeviceRef,
     verbs::*, //
 };
 
@@ -21,36 +21,33 @@ const DATA_SEGMENTS: u32 = 4;
 /// The most that a device allows.
 #[derive(Clone, Copy)]
 pub(crate) struct Fit {
-    /// The entries of an I/O queue.
-    pub(crate) depth: u32,
-    /// The pages that a transfer touches. The longest need not start one.
-    pub(crate) pages: u32,
+    pub(crate) capacity: Capacity,
+    pub(crate) transfer_len: u32,
     /// The segments of the data in a capsule.
     pub(crate) data_segments: u32,
     /// The RDMA reads that the target may have outstanding.
     pub(crate) reads: u8,
     pub(crate) vectors: u32,
-    pub(crate) node: Option<u32>,
     requests: u32,
     completions: u32,
 }
 
 impl Fit {
-    pub(crate) fn of(device: &Device) -> Self {
+    pub(crate) fn of(device: &DeviceRef) -> Self {
         let limits = Limits::of(device);
         // The drain takes one.
         let (requests, completions) = (limits.max_qp_wr.saturating_sub(1), limits.max_cqe);
         // The block layer can make one segment of a whole transfer.
-        let longest = limits.max_mapping_len.min(SZ_1M);
+        let longest = device.max_mapping_len().min(SZ_1M);
+        // One that does not start a page touches one more.
+        let pages = limits.max_mr_pages.min((longest / PAGE_SIZE) as u32 + 1);
+        let depth = (requests / REQUESTS).min(completions / (REQUESTS + 1));
         Self {
-            depth: NVME_RDMA_MAX_QUEUE_SIZE
-                .min(requests / REQUESTS)
-                .min(completions / (REQUESTS + 1)),
-            pages: limits.max_mr_pages.min((longest / PAGE_SIZE) as u32 + 1),
+            capacity: Capacity { depth, pages },
+            transfer_len: (pages.max(2) - 1) * PAGE_SIZE as u32,
             data_segments: limits.max_send_sge.saturating_sub(1).min(DATA_SEGMENTS),
             reads: limits.max_responder_resources.try_into().unwrap_or(u8::MAX),
             vectors: limits.completion_vectors,
-            node: device.numa_node(),
             requests,
             completions,
         }

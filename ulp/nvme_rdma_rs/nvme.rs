@@ -5,7 +5,7 @@
 //! | C | Rust |
 //! |---|---|
 //! | `struct nvmf_transport_ops`, `struct blk_mq_ops` | [`Transport`], [`Registration`] |
-//! | `struct nvme_ctrl` | [`Ctrl`], and [`Setup`] for the task that connects it |
+//! | `struct nvme_ctrl` | [`Ctrl`] |
 //! | `struct request` | [`Request`] |
 //!
 //! The transport owns each request that it has taken, and nothing else completes one. So there is no
@@ -13,6 +13,7 @@
 //!
 //! C header: [`drivers/nvme/host/fabrics.h`](srctree/drivers/nvme/host/fabrics.h)
 
+mod batch;
 #[path = "../bindings.rs"]
 mod bindings;
 mod blk;
@@ -26,24 +27,16 @@ mod setup;
 pub(crate) mod spec {
     pub(crate) use super::bindings::{
         nvme_admin_opcode_nvme_admin_async_event as EVENT_OPCODE,
-        NVME_AQ_BLK_MQ_DEPTH as EVENT_TAG, NVME_AQ_DEPTH, NVME_RDMA_MAX_QUEUE_SIZE,
+        NVME_AQ_BLK_MQ_DEPTH as EVENT_TAG, NVME_RDMA_MAX_QUEUE_SIZE,
     };
 }
 
-pub(crate) use self::{
-    ctrl::Ctrl,
-    registration::Registration,
-    request::Request,
-    setup::{
-        Failure,
-        QueueConfig,
-        Setup, //
-    },
-};
+pub(crate) use self::{ctrl::Ctrl, registration::Registration, request::Request};
 
+use self::{batch::Failure, setup::Setup};
 use crate::wire::SQE_LEN;
 use core::{
-    cell::UnsafeCell,
+    cell::{Cell, UnsafeCell},
     mem,
     ptr, //
 };
@@ -58,12 +51,50 @@ use kernel::{
     },
     types::Opaque,
 };
+use rdma_cm_rs::device::DeviceRef;
+
+/// The queue that a transport is to connect.
+#[derive(Clone, Copy)]
+pub(crate) struct QueueConfig {
+    pub(crate) id: u16,
+    pub(crate) controller_id: u16,
+    /// The number of its entries.
+    pub(crate) depth: u32,
+    /// Each tag is below this. It is fixed at the first connect, and so can exceed a later depth.
+    pub(crate) tags: u32,
+    /// The most data in a command's capsule.
+    pub(crate) capsule_len: u32,
+    pub(crate) is_polled: bool,
+}
+
+impl QueueConfig {
+    const ADMIN: Self = Self {
+        id: 0,
+        controller_id: 0,
+        depth: bindings::NVME_AQ_DEPTH,
+        tags: bindings::NVME_AQ_DEPTH,
+        capsule_len: 0,
+        is_polled: false,
+    };
+}
+
+/// The most that a device allows: the entries of an I/O queue, and the pages that a transfer touches.
+#[derive(Clone, Copy)]
+pub(crate) struct Capacity {
+    pub(crate) depth: u32,
+    pub(crate) pages: u32,
+}
+
+/// Returns how many I/O queues there are for so many ordinary, write and poll queues in the options.
+fn queues_for(wanted: [u32; 3], cpus: u32) -> u32 {
+    wanted.iter().map(|it| cpus.min(*it)).sum()
+}
 
 /// Why a request is handed back, and so what becomes of it.
 pub(crate) enum Obstacle {
     /// It is submitted again soon.
     Busy,
-    /// It fails.
+    /// It takes another path, or fails.
     Unfit,
     /// The queue is dead. It waits for the next, or takes another path.
     Down,
@@ -71,11 +102,15 @@ pub(crate) enum Obstacle {
 
 /// An RDMA transport. A value is one connected queue.
 ///
-/// Its methods that take `&self` work in any context. Dropping it may sleep, and is to drop each
-/// [`Request`] that it has.
+/// Its methods that take `&self` run in any context, under the RCU read lock, and must not sleep.
+/// Dropping it may sleep, and is to drop each [`Request`] that it has.
 pub(crate) trait Transport: Send + Sync + Sized + 'static {
-    /// Connects the queues of a controller that has none. May sleep.
-    fn associate(setup: &mut Setup<'_, Self>) -> Result<(), Failure>;
+    /// Makes a connection, or tells [`Ctrl::recover`] why not. It may sleep, and runs for several at once.
+    fn connect(ctrl: &Arc<Ctrl<Self>>, config: QueueConfig) -> Result<Self>;
+
+    fn device(&self) -> &DeviceRef;
+
+    fn capacity(&self) -> Capacity;
 
     /// Sends a command, or hands that same request back.
     fn submit(&self, request: Request) -> Result<(), (Request, Obstacle)>;

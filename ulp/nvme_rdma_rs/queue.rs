@@ -20,10 +20,8 @@ use kernel::{
 };
 use rdma_cm_rs::{
     cm::*,
-    compat::{
-        EBADMSG,
-        EOPNOTSUPP, //
-    },
+    compat::{EBADMSG, EOPNOTSUPP},
+    device::DeviceRef,
     verbs::*,
 };
 
@@ -34,7 +32,6 @@ const CONNECT_TIMEOUT: Delta = Delta::from_secs(30);
 pub(crate) struct Queue {
     sender: Sender,
     cq: Cq,
-    fit: Fit,
     connection: Connection,
 }
 
@@ -54,15 +51,15 @@ impl ConnectionHandler for CmHandler {
     }
 }
 
-impl Queue {
-    /// Sleeps. A failure is logged with its cause.
-    fn connect(
-        ctrl: &Arc<Ctrl<Self>>,
-        config: QueueConfig,
-        wish: Wish,
-        capsule_len: u32,
-    ) -> Result<Self> {
-        let log = |why: fmt::Arguments<'_>| ctrl.recover(wish.id, fmt!("cannot connect: {why}"));
+impl Transport for Queue {
+    fn connect(ctrl: &Arc<Ctrl<Self>>, config: QueueConfig) -> Result<Self> {
+        let QueueConfig {
+            depth,
+            controller_id,
+            capsule_len,
+            ..
+        } = config;
+        let log = |why: fmt::Arguments<'_>| ctrl.recover(config.id, fmt!("cannot connect: {why}"));
         let endpoint = Endpoint::new::<Host>(QpType::Rc);
         let endpoint = endpoint.inspect_err(|error| log(fmt!("there is no id: {error:?}")))?;
         let id = Id::clone(&endpoint);
@@ -70,10 +67,11 @@ impl Queue {
             id.close_because(why);
             log(why);
         };
-        if let Some(service_type) = ctrl.service_type {
-            endpoint.set_service_type(service_type)?;
-        }
-        let route = endpoint.resolve_addr(ctrl.source, ctrl.target, RESOLVE_TIMEOUT);
+        let typed = ctrl
+            .service_type
+            .map_or(Ok(()), |it| id.set_service_type(it));
+        let route =
+            typed.and_then(|()| endpoint.resolve_addr(ctrl.source, ctrl.target, RESOLVE_TIMEOUT));
         let route = route.and_then(|it| it.resolve_route(RESOLVE_TIMEOUT));
         let mut route = route.inspect_err(|_| log(fmt!("{}", id.cause())))?;
 
@@ -82,30 +80,35 @@ impl Queue {
             .inspect_err(|_| log(fmt!("{}", id.cause())))?;
         let (fit, name) = (Fit::of(&device), device.name());
         let mut equip = || {
-            let send_depth = fit.send_depth(wish.depth);
-            let vector = u32::from(wish.id.saturating_sub(1)).checked_rem(fit.vectors);
+            let send_depth = fit.send_depth(depth);
+            let vector = u32::from(config.id.saturating_sub(1)).checked_rem(fit.vectors);
             let context = if config.is_polled {
                 PollContext::Direct
             } else {
                 PollContext::Softirq
             };
-            let cq = CqInit::new(send_depth + wish.depth).vector(vector.unwrap_or(0));
+            let cq = CqInit::new(send_depth + depth).vector(vector.unwrap_or(0));
             let cq = Cq::new::<Host>(&device, cq.poll_context(context))?;
             // With a domain of its own, no other connection can use its keys.
             let pd = Pd::new::<Host>(&device)?;
-            let commands = Commands::new(ctrl, &id, config, wish.depth)?;
-            let pool =
-                MrPool::with_messages(&pd, config.tags, fit.pages, SQE_LEN, commands.clone())?;
+            let commands = Commands::new(ctrl, &id, config)?;
+            let pool = MrPool::with_messages(
+                &pd,
+                config.tags,
+                fit.capacity.pages,
+                SQE_LEN,
+                commands.clone(),
+            )?;
             let init = QpInit::new(&pd, &cq)
                 .send_depth(send_depth)
-                .recv_depth(wish.depth);
+                .recv_depth(depth);
             let init = init.send_sges(1 + fit.data_segments).regions(&pool);
             let receiver = Receiver {
                 commands: commands.clone(),
                 pool: pool.clone(),
             };
             let qp = route.create_qp(&init, Arc::new(receiver, GFP_KERNEL)?)?;
-            for _ in 0..wish.depth {
+            for _ in 0..depth {
                 let buffer = DmaBuffer::new(&device, KVec::from_elem(0, CQE_LEN, GFP_KERNEL)?)?;
                 qp.post_recv(KBox::new(buffer, GFP_KERNEL)?)?;
             }
@@ -116,19 +119,22 @@ impl Queue {
                     pool,
                     commands,
                     capsule_len,
-                    data_segments: fit.data_segments,
+                    fit,
                 },
             ))
         };
         let (cq, sender) = equip().inspect_err(|&error| match error {
             EOPNOTSUPP => explain(fmt!("{name} cannot register memory as a host needs")),
-            _ => explain(fmt!(
-                "{name} cannot make a queue of {}: {error:?}",
-                wish.depth
-            )),
+            _ => explain(fmt!("{name} cannot make a queue of {}: {error:?}", depth)),
         })?;
 
-        let (message, handler) = (wish.message(), CmHandler(sender.commands.clone()));
+        let message = Wish {
+            id: config.id,
+            depth,
+            controller_id,
+        }
+        .message();
+        let handler = CmHandler(sender.commands.clone());
         let params = ConnParams::new()
             .responder_resources(fit.reads)
             .private_data(&message);
@@ -143,7 +149,7 @@ impl Queue {
                 None => log(fmt!("{}", id.cause())),
             }
         })?;
-        // Its field is the number of the target's receives, which flow control lets be any.
+        // Only its format counts. A target may have fewer receives than it has been asked for.
         if answer_field(reply.private_data()).is_none() {
             explain(fmt!("the target's reply has an unknown format"));
             return Err(EBADMSG);
@@ -152,45 +158,16 @@ impl Queue {
         Ok(Self {
             sender,
             cq,
-            fit,
             connection,
         })
     }
-}
 
-impl Transport for Queue {
-    fn associate(setup: &mut Setup<'_, Self>) -> Result<(), Failure> {
-        let ctrl = setup.ctrl();
-        let wish = Wish {
-            id: 0,
-            depth: spec::NVME_AQ_DEPTH,
-            controller_id: 0,
-        };
-        let admin = setup.connect_admin(&|config| Self::connect(&ctrl, config, wish, 0))?;
-        let (fit, commands) = (admin.fit, admin.sender.commands.clone());
-        let offer = setup.enable(fit.pages, fit.node)?;
-        if !offer.takes_keys {
-            commands.fail(fmt!("the target has no keyed SGLs"));
-            return Err(EOPNOTSUPP.into());
-        }
-        let Some(offered) = offer.depth else {
-            return Ok(());
-        };
-        let (depth, controller_id) = (offered.min(fit.depth), offer.controller_id);
-        if depth < offered {
-            pr_warn!(
-                "{}: the adapter reduces the queue size from {offered} to {depth}\n",
-                *ctrl
-            );
-        }
-        setup.connect_io(depth, &|config| {
-            let wish = Wish {
-                id: config.id,
-                depth,
-                controller_id,
-            };
-            Self::connect(&ctrl, config, wish, offer.capsule_len)
-        })
+    fn device(&self) -> &DeviceRef {
+        self.cq.device()
+    }
+
+    fn capacity(&self) -> Capacity {
+        self.sender.fit.capacity
     }
 
     #[inline(always)]

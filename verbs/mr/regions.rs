@@ -24,14 +24,6 @@ pub(crate) trait Buffers: Send + Sync {
     unsafe fn give_back(&self, regions: &Regions, place: &Place, is_whole: bool);
 }
 
-/// A pool has `count` places. Each has `lists` regions of `pages`, and a message unless its length is 0.
-pub(super) struct Sizes {
-    pub(super) count: u32,
-    pub(super) lists: u32,
-    pub(super) pages: u32,
-    pub(super) message_len: usize,
-}
-
 /// # Invariants
 ///
 /// It is the one at `index` of its pool.
@@ -177,12 +169,8 @@ impl Regions {
     #[inline(never)]
     pub(super) fn create(
         pd: &Pd,
-        Sizes {
-            count,
-            lists: lists_each,
-            pages,
-            message_len,
-        }: Sizes,
+        (count, lists_each, pages): (u32, u32, u32),
+        message_len: usize,
         (buffers, storage): (KBox<dyn Buffers>, Places),
         consumer: Consumer,
     ) -> Result<Handle<Self>> {

@@ -8,7 +8,6 @@
 
 /* Macros that bindgen cannot evaluate, and a field of a union. */
 enum {
-	NVME_BLK_STS_IOERR = (__force u8)BLK_STS_IOERR,
 	NVME_BLK_STS_RESOURCE = (__force u8)BLK_STS_RESOURCE,
 	NVME_REQ_MPATH = (__force u32)REQ_NVME_MPATH,
 	NVME_RQF_SPECIAL_PAYLOAD = (__force u32)RQF_SPECIAL_PAYLOAD,

@@ -16,6 +16,8 @@ use super::{
     *,
 };
 
+pub(super) const PDU_SIZE: u32 = size_of::<Pdu>() as u32;
+
 /// The stages of a slot. A queue is live once the target has taken its Connect command.
 pub(super) const EMPTY: u32 = 0;
 pub(super) const CONNECTED: u32 = 1;
@@ -65,8 +67,6 @@ impl<T> Slot<T> {
 
 /// The block layer calls these functions only for a tag set of a `Ctrl<T>`, with valid arguments.
 impl<T: Transport> Ctrl<T> {
-    pub(super) const PDU_SIZE: u32 = size_of::<Pdu>() as u32;
-
     pub(super) const ADMIN_OPERATIONS: bindings::blk_mq_ops = bindings::blk_mq_ops {
         queue_rq: Some(Self::queue_rq),
         complete: Some(bindings::nvme_complete_rq),
@@ -126,7 +126,7 @@ impl<T: Transport> Ctrl<T> {
         // SAFETY: A tag set's data is its controller.
         let this = unsafe { Self::from_raw((*set).driver_data.cast()) };
         // SAFETY: Both are valid, and that `Setup` has the layout.
-        unsafe { bindings::nvmf_map_queues(set, this.raw(), this.layout.get().cast()) };
+        unsafe { bindings::nvmf_map_queues(set, this.raw(), this.layout.as_ptr().cast()) };
     }
 
     /// # Safety
@@ -147,7 +147,14 @@ impl<T: Transport> Ctrl<T> {
         // SAFETY: `init_request` has set that, and a controller outlasts its requests.
         let this = unsafe { Self::from_raw((*pdu(rq)).core.ctrl) };
         // SAFETY: The request is this call's, and not the transport's.
-        let not_ready = || unsafe { bindings::nvme_fail_nonready_command(this.raw(), rq) };
+        let path_error = || unsafe { bindings::nvme_host_path_error(rq) };
+        // Only I/O may wait for the next queue. The core would let a command of authentication do so too,
+        // but the next connect cannot begin before that has ended.
+        let not_ready = || match namespace.is_null() {
+            true => path_error(),
+            // SAFETY: The request is this call's, and not the transport's.
+            false => unsafe { bindings::nvme_fail_nonready_command(this.raw(), rq) },
+        };
         // SAFETY: The caller vouches for the context.
         let slot = unsafe { Slot::<T>::of(hctx) };
         // SAFETY: The RCU read lock is held.
@@ -170,8 +177,12 @@ impl<T: Transport> Ctrl<T> {
             return status;
         }
         // SAFETY: The request is this call's, and was just set up.
-        let obstacle = match unsafe { Request::start(raw) }.map(|it| queue.submit(it)) {
-            Some(Err((request, obstacle))) if request.is(raw) => (request.into_raw(), obstacle).1,
+        let obstacle = match unsafe { Request::start(raw, data.addr()) }.map(|it| queue.submit(it))
+        {
+            Some(Err((request, obstacle))) if request.is(raw, data.addr()) => {
+                request.into_raw();
+                obstacle
+            }
             Some(_) => return 0,
             None => Obstacle::Busy,
         };
@@ -179,7 +190,7 @@ impl<T: Transport> Ctrl<T> {
         unsafe { bindings::nvme_cleanup_cmd(rq) };
         match obstacle {
             Obstacle::Busy => bindings::NVME_BLK_STS_RESOURCE as u8,
-            Obstacle::Unfit => bindings::NVME_BLK_STS_IOERR as u8,
+            Obstacle::Unfit => path_error(),
             Obstacle::Down => not_ready(),
         }
     }

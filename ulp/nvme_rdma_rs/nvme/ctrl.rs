@@ -10,14 +10,7 @@ use super::{
 use core::net::SocketAddr;
 use kernel::{
     cpu::nr_cpu_ids,
-    sync::{
-        new_mutex,
-        Mutex, //
-    },
-    workqueue::{
-        new_delayed_work,
-        DelayedWork, //
-    },
+    sync::{new_mutex, Mutex},
 };
 use rdma_cm_rs::{
     compat::EALREADY,
@@ -36,20 +29,24 @@ use rdma_cm_rs::{
 pub(crate) struct Ctrl<T: Transport> {
     #[pin]
     raw: Opaque<bindings::nvme_ctrl>,
-    /// The admin queue's, and the I/O queues'.
     #[pin]
-    pub(super) tag_sets: Opaque<[bindings::blk_mq_tag_set; 2]>,
+    pub(super) admin_tags: Opaque<bindings::blk_mq_tag_set>,
+    #[pin]
+    pub(super) io_tags: Opaque<bindings::blk_mq_tag_set>,
     operations: bindings::nvme_ctrl_ops,
     /// One for each queue that its options can ask for.
     pub(super) slots: KVVec<Slot<T>>,
     /// How many I/O queues are of each type of the block layer's.
-    pub(super) layout: UnsafeCell<[u32; 3]>,
+    pub(super) layout: Cell<[u32; 3]>,
+    /// Those numbers and their size, as the options ask for them.
+    pub(super) wanted: [u32; 3],
+    pub(super) queue_size: u32,
     /// Whether a queue has failed since the last attempt to connect began.
     pub(super) has_failed: Atomic<bool>,
     #[pin]
     pub(super) setup: Mutex<()>,
     #[pin]
-    pub(super) reconnect: DelayedWork<Self>,
+    pub(super) reconnect_work: Opaque<bindings::delayed_work>,
     pub(crate) target: SocketAddr,
     pub(crate) source: Option<SocketAddr>,
     pub(crate) service_type: Option<u8>,
@@ -97,7 +94,7 @@ unsafe fn addresses(
 
 impl<T: Transport> Ctrl<T> {
     const OPERATIONS: bindings::nvme_ctrl_ops = bindings::nvme_ctrl_ops {
-        // Without integrity segments, the second flag only has the core see a namespace's format.
+        // Without integrity segments, the flag for metadata only lets the core have a target add and strip it.
         flags: bindings::NVME_F_FABRICS | bindings::NVME_F_METADATA_SUPPORTED,
         reg_read32: Some(bindings::nvmf_reg_read32),
         reg_read64: Some(bindings::nvmf_reg_read64),
@@ -148,15 +145,13 @@ impl<T: Transport> Ctrl<T> {
         options: *mut bindings::nvmf_ctrl_options,
     ) -> Result<Arc<Self>> {
         // SAFETY: The caller has the options to itself.
-        let wanted = unsafe { &mut *options };
+        let asked = unsafe { &mut *options };
         // SAFETY: The core has parsed and checked them.
-        let (target, source) = unsafe { addresses(wanted) }?;
-        let counts = [
-            wanted.nr_io_queues,
-            wanted.nr_write_queues,
-            wanted.nr_poll_queues,
-        ];
-        let queue_count = counts.iter().fold(1, |sum, it| sum + nr_cpu_ids().min(*it));
+        let (target, source) = unsafe { addresses(asked) }?;
+        let asked = &*asked;
+        let (writers, pollers) = (asked.nr_write_queues, asked.nr_poll_queues);
+        let wanted = [asked.nr_io_queues, writers, pollers];
+        let queue_count = 1 + queues_for(wanted, nr_cpu_ids());
         let mut slots = KVVec::with_capacity(queue_count as usize, GFP_KERNEL)?;
         for _ in 0..queue_count {
             slots.push_within_capacity(Slot {
@@ -164,44 +159,31 @@ impl<T: Transport> Ctrl<T> {
                 queue: UnsafeCell::new(None),
             })?;
         }
-        let (service_type, kato, may_repeat) = (
-            wanted.tos.try_into().ok(),
-            wanted.kato,
-            wanted.duplicate_connect,
-        );
+        let (kato, may_repeat) = (asked.kato, asked.duplicate_connect);
         let this = pin_init!(Self {
             raw <- pin_init::init_zeroed(),
-            tag_sets <- pin_init::init_zeroed(),
+            admin_tags <- pin_init::init_zeroed(),
+            io_tags <- pin_init::init_zeroed(),
             operations: bindings::nvme_ctrl_ops {
                 name: c"rdma".as_char_ptr(),
                 module: MODULE.load(Relaxed), ..Self::OPERATIONS },
             slots,
-            layout: UnsafeCell::new([0; 3]),
+            layout: Cell::new([0; 3]),
+            wanted,
+            queue_size: asked.queue_size as u32,
             has_failed: Atomic::new(false),
             setup <- new_mutex!((), "nvme::Ctrl::setup"),
-            reconnect <- new_delayed_work!("nvme::Ctrl::reconnect"),
+            reconnect_work <- pin_init::init_zeroed(),
             target,
             source,
-            service_type,
+            service_type: asked.tos.try_into().ok(),
         });
         let this: Arc<Self> = Arc::pin_init(this, GFP_KERNEL)?;
         let raw = this.raw();
         // SAFETY: Nothing else knows it yet.
         unsafe { ((*raw).opts, (*raw).kato, (*raw).queue_count) = (options, kato, queue_count) };
-        let (name, key) = (
-            c"nvme::Ctrl::reset".as_char_ptr(),
-            kernel::static_lock_class!().as_ptr(),
-        );
-        // SAFETY: Nothing else knows it yet, and both the name and the key are static.
-        unsafe {
-            bindings::init_work_with_key(
-                &raw mut (*raw).reset_work,
-                Some(Self::reset),
-                false,
-                name,
-                key,
-            )
-        };
+        // SAFETY: Nothing else knows it yet.
+        unsafe { this.init_work() };
 
         let mut all = CONTROLLERS.lock();
         // SAFETY: A listed one is valid, and has its options once it is created.
@@ -213,13 +195,9 @@ impl<T: Transport> Ctrl<T> {
         // SAFETY: It is zeroed but for those fields, and has the operations in it.
         to_result(unsafe { bindings::nvme_init_ctrl(raw, parent, &this.operations, 0) })?;
         // INVARIANT: `free` drops this reference.
-        mem::forget((
-            this.clone(),
-            all.push_within_capacity(Listed {
-                raw,
-                is_created: false,
-            }),
-        ));
+        mem::forget(this.clone());
+        let is_created = false;
+        let _reserved = all.push_within_capacity(Listed { raw, is_created });
         Ok(this)
     }
 
@@ -286,10 +264,8 @@ impl<T: Transport> Ctrl<T> {
         unsafe { Self::from_raw(raw) }.with_queue(0, T::request_event);
     }
 
-    pub(super) fn with_queue(&self, id: u16, f: impl FnOnce(&T)) {
-        self.slots
-            .get(usize::from(id))
-            .and_then(|slot| slot.with(f));
+    pub(super) fn with_queue<R>(&self, id: u16, f: impl FnOnce(&T) -> R) -> Option<R> {
+        self.slots.get(usize::from(id))?.with(f)
     }
 
     /// Hands those fields of the response to [`Transport::request_event`] to the core.

@@ -12,29 +12,38 @@ use super::{
     },
     *,
 };
-use kernel::{
-    time::msecs_to_jiffies,
-    workqueue::{
-        impl_has_delayed_work,
-        Queue,
-        WorkItem, //
-    },
-};
-
-impl_has_delayed_work! {
-    impl{T: Transport} HasDelayedWork<Self> for Ctrl<T> { self.reconnect }
-}
-
-impl<T: Transport> WorkItem for Ctrl<T> {
-    type Pointer = Arc<Self>;
-
-    fn run(this: Arc<Self>) {
-        // SAFETY: The core calls `stop`, which waits for this work, before it calls `delete`.
-        this.reconnect(&mut unsafe { Setup::new(&this) });
-    }
-}
+use kernel::{static_lock_class, time::msecs_to_jiffies};
 
 impl<T: Transport> Ctrl<T> {
+    /// # Safety
+    ///
+    /// Call once, before anything else knows it.
+    pub(super) unsafe fn init_work(&self) {
+        let (reset, later) = (self.raw(), self.reconnect_work.get());
+        let (name, timer) = (c"nvme::Ctrl".as_char_ptr(), bindings::delayed_work_timer_fn);
+        // SAFETY: The work item is unused and stays in place, and both the name and the key are static.
+        let init = |work, run, key| unsafe {
+            bindings::init_work_with_key(work, Some(run), false, name, key)
+        };
+        // SAFETY: They are fields of `self`.
+        let (reset, work, clock) = unsafe {
+            (
+                &raw mut (*reset).reset_work,
+                &raw mut (*later).work,
+                &raw mut (*later).timer,
+            )
+        };
+        init(
+            reset,
+            Self::reset as unsafe extern "C" fn(*mut bindings::work_struct),
+            static_lock_class!().as_ptr(),
+        );
+        init(work, Self::after_delay, static_lock_class!().as_ptr());
+        let (flags, key) = (bindings::TIMER_IRQSAFE, static_lock_class!().as_ptr());
+        // SAFETY: The same holds for the timer, which is that of a `delayed_work`.
+        unsafe { bindings::timer_init_key(clock, Some(timer), flags, name, key) };
+    }
+
     /// Closes all queues, since the one of `id` has failed. A live controller then reconnects.
     ///
     /// Only the first cause is logged.
@@ -65,13 +74,10 @@ impl<T: Transport> Ctrl<T> {
         self.enter(CONNECTING);
         // SAFETY: It is initialised.
         to_result(unsafe { bindings::nvme_add_ctrl(raw) })?;
-        let (tags, operations) = (
-            self.tag_sets.get().cast(),
-            const { &Self::ADMIN_OPERATIONS },
-        );
+        let (tags, operations) = (self.admin_tags.get(), const { &Self::ADMIN_OPERATIONS });
         // SAFETY: It has no tag set yet, and the operations are static.
         let made =
-            unsafe { bindings::nvme_alloc_admin_tag_set(raw, tags, operations, Self::PDU_SIZE) };
+            unsafe { bindings::nvme_alloc_admin_tag_set(raw, tags, operations, blk::PDU_SIZE) };
         let started = to_result(made).and_then(|()| {
             // SAFETY: It has that tag set, and the core deletes no controller that has not been live.
             let mut setup = unsafe { Setup::new(self) };
@@ -89,18 +95,18 @@ impl<T: Transport> Ctrl<T> {
     /// Makes it live, or leaves it without queues.
     fn connect(&self, setup: &mut Setup<'_, T>) -> Result<(), Failure> {
         self.has_failed.store(false, Relaxed);
-        // The target takes no admin command before it is enabled.
-        setup.quiesce_admin();
-        let is_live = || !self.has_failed.load(Relaxed) && self.enter(LIVE);
-        if let Err(failure) =
-            T::associate(setup).and_then(|()| is_live().then_some(()).ok_or(EIO.into()))
-        {
+        // SAFETY: Each caller has a controller that is new, or that has been disconnected since it was live.
+        let mut connected = unsafe { setup.associate() };
+        if connected.is_ok() && (self.has_failed.load(Relaxed) || !self.enter(LIVE)) {
+            connected = Err(EIO.into());
+        }
+        if connected.is_err() {
             setup.disconnect(None);
             setup.unquiesce();
-            return Err(failure);
+            return connected;
         }
         setup.start();
-        // The lock of the state has either that failure see it live, or this see the failure.
+        // A failure meanwhile has either seen it live and queued a reset, or is seen here.
         if self.has_failed.load(Relaxed) {
             self.recover(0, fmt!(""));
         }
@@ -137,10 +143,21 @@ impl<T: Transport> Ctrl<T> {
         // SAFETY: A `Setup` shows that it is valid, with its options. The core sets its workqueue once.
         let (delay, queue) = unsafe { ((*(*self.raw()).opts).reconnect_delay, bindings::nvme_wq) };
         pr_info!("{}: reconnecting in {delay} seconds\n", *self);
-        // SAFETY: The core outlasts this module.
-        let queue = unsafe { Queue::from_raw(queue) };
-        // It fails only if `stop` is cancelling the work.
-        let _ = queue.enqueue_delayed(self.to_arc(), msecs_to_jiffies(delay.saturating_mul(1000)));
+        let delay = msecs_to_jiffies(delay.saturating_mul(1000));
+        let cpu = bindings::wq_misc_consts_WORK_CPU_UNBOUND as c_int;
+        // SAFETY: The work is initialised, and `stop` cancels it before the controller ends.
+        unsafe { bindings::queue_delayed_work_on(cpu, queue, self.reconnect_work.get(), delay) };
+    }
+
+    /// # Safety
+    ///
+    /// `work` is the reconnect work of one of ours, which `stop` waits for.
+    unsafe extern "C" fn after_delay(work: *mut bindings::work_struct) {
+        let raw = work.wrapping_byte_sub(mem::offset_of!(Self, reconnect_work));
+        // SAFETY: The caller vouches for that, and the work item starts its `delayed_work`.
+        let this = unsafe { Self::from_raw(raw.cast()) };
+        // SAFETY: The core calls `stop` before it calls `delete`.
+        this.reconnect(&mut unsafe { Setup::new(this) });
     }
 
     /// # Safety
@@ -158,8 +175,7 @@ impl<T: Transport> Ctrl<T> {
         let mut setup = unsafe { Setup::new(this) };
         let has_failed = this.has_failed.load(Relaxed);
         if !has_failed {
-            setup.quiesce_admin();
-            setup.quiesce_io();
+            setup.quiesce();
         }
         setup.disconnect(Some(false));
         match this.enter(CONNECTING) {
@@ -175,13 +191,8 @@ impl<T: Transport> Ctrl<T> {
     pub(super) unsafe extern "C" fn stop(raw: *mut bindings::nvme_ctrl) {
         // SAFETY: The caller vouches for that.
         let this = unsafe { Self::from_raw(raw) };
-        // SAFETY: The field is an initialised `delayed_work`, as its type is transparent.
-        if unsafe {
-            bindings::cancel_delayed_work_sync(ptr::from_ref(&this.reconnect).cast_mut().cast())
-        } {
-            // SAFETY: The run that was pending had a reference, and will not happen.
-            drop(unsafe { Arc::<Self>::from_raw(this) });
-        }
+        // SAFETY: It is initialised.
+        unsafe { bindings::cancel_delayed_work_sync(this.reconnect_work.get()) };
     }
 
     /// # Safety

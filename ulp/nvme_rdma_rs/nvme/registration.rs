@@ -47,7 +47,7 @@ unsafe impl<T> Send for Registration<T> {}
 // SAFETY: It has no methods that take `&self`.
 unsafe impl<T> Sync for Registration<T> {}
 
-/// Keeps [`RIVAL`] from loading. The core asks for that at each connect, and would take both.
+/// Keeps [`RIVAL`] from loading. The core asks for that at each connect, and would register both.
 ///
 /// # Invariants
 ///

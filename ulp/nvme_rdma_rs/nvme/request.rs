@@ -17,6 +17,8 @@ pub(super) struct Pdu {
     list: [bindings::scatterlist; OWN_ENTRIES],
     entries: u32,
     len: u32,
+    /// An address on the stack of the `queue_rq` that has last started it.
+    call: usize,
 }
 
 static_assert!(size_of::<bindings::nvme_command>() == SQE_LEN);
@@ -73,10 +75,15 @@ pub(crate) struct Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    /// Returns the number of its bytes if it goes to the target, and has at most so many segments.
     #[inline(always)]
-    pub(crate) fn written_len(&self, segments: u32) -> Option<u32> {
-        (self.is_write && self.list.entries() <= segments).then_some(self.list.byte_len() as u32)
+    pub(crate) fn len(&self) -> u32 {
+        self.list.byte_len() as u32
+    }
+
+    /// Returns whether it goes to the target, and has at most so many bytes and segments.
+    #[inline(always)]
+    pub(crate) fn is_write_within(&self, len: u32, segments: u32) -> bool {
+        self.is_write && self.len() <= len && self.list.entries() <= segments
     }
 
     #[inline(always)]
@@ -102,7 +109,7 @@ impl Request {
     ///
     /// The block layer has given `raw` to the caller's `queue_rq`, and its command is set up.
     #[inline(always)]
-    pub(super) unsafe fn start(raw: ptr::NonNull<bindings::request>) -> Option<Self> {
+    pub(super) unsafe fn start(raw: ptr::NonNull<bindings::request>, call: usize) -> Option<Self> {
         let (rq, pdu) = (raw.as_ptr(), pdu(raw.as_ptr()));
         // SAFETY: The caller has the request.
         let (mut entries, mut len) =
@@ -133,7 +140,7 @@ impl Request {
             entries = unsafe { bindings::__blk_rq_map_sg(rq, table.sgl, &mut ptr::null_mut()) };
         }
         // SAFETY: The caller has the request, and so these fields.
-        unsafe { ((*pdu).entries, (*pdu).len) = (entries as u32, len) };
+        unsafe { ((*pdu).entries, (*pdu).len, (*pdu).call) = (entries as u32, len, call) };
         #[cfg(CONFIG_NVME_MULTIPATH)]
         // SAFETY: The caller has the request.
         if unsafe { (*rq).cmd_flags } & bindings::NVME_REQ_MPATH != 0 {
@@ -190,9 +197,10 @@ impl Request {
         rq
     }
 
-    #[inline(always)]
-    pub(super) fn is(&self, raw: ptr::NonNull<bindings::request>) -> bool {
-        self.0 == raw
+    /// Returns whether `start` has made it from these. Its address alone could be that of a later request.
+    pub(super) fn is(&self, raw: ptr::NonNull<bindings::request>, call: usize) -> bool {
+        // SAFETY: By the type invariants that is valid.
+        self.0 == raw && unsafe { (*pdu(raw.as_ptr())).call } == call
     }
 
     /// Completes it with those fields of its response.
@@ -224,7 +232,7 @@ impl Drop for Request {
         // SAFETY: The request is ours until it is completed below.
         let core = unsafe { &mut (*pdu(rq)).core };
         core.status = bindings::NVME_SC_HOST_ABORTED_CMD as u16;
-        // That flag gives `EINTR`, for which `nvme connect` would try again without end.
+        // A cancelled command fails with `EINTR`, for which `nvme connect` would try again without end.
         // SAFETY: By the type invariants the controller is valid.
         if unsafe { ctrl::state(core.ctrl) } != bindings::nvme_ctrl_state_NVME_CTRL_CONNECTING {
             core.flags |= bindings::NVME_REQ_CANCELLED as u8;
