@@ -3,24 +3,11 @@
 //! A command's way: from the block layer to the target, and back when its pages are out of reach.
 
 use crate::{
-    fit::Fit,
-    nvme::{spec::*, Request, *},
-    queue::Queue,
-    wire::*,
+    spec::*,
+    *, //
 };
-use kernel::{
-    fmt,
-    prelude::*,
-    sync::{
-        atomic::*,
-        Arc, //
-    },
-};
-use rdma_cm_rs::{
-    cm::Id,
-    compat::ENOBUFS,
-    verbs::*, //
-};
+use kernel::sync::atomic::*;
+use rdma_cm_rs::compat::ENOBUFS;
 
 // The lower byte of a command's id is its tag, and the upper one counts the uses of that. So a repeated
 // response cannot pass for the next command's. The core's own count does not follow the tag once the
@@ -47,6 +34,15 @@ struct Pending {
 
 const ANSWERED: u64 = 1 << 63;
 
+impl Pending {
+    /// Returns the status and the result, if it has had its response.
+    #[inline(always)]
+    fn answer(&self) -> Option<(u16, u64)> {
+        let state = self.state.load(Relaxed);
+        (state & ANSWERED != 0).then(|| ((state >> 16) as u16, self.result.load(Relaxed)))
+    }
+}
+
 /// Returns what a response must match: its command's id and, if it invalidates one, its key.
 #[inline(always)]
 fn signature(command_id: u16, key: Option<u32>) -> u64 {
@@ -57,7 +53,7 @@ fn signature(command_id: u16, key: Option<u32>) -> u64 {
 pub(crate) struct Commands {
     ctrl: Arc<Ctrl<Queue>>,
     id: Id,
-    queue_id: u16,
+    pub(crate) config: QueueConfig,
     pending: KVec<Pending>,
     /// How many more may be outstanding, if the queue has fewer entries than the block layer has tags.
     credits: Option<Atomic<i32>>,
@@ -78,7 +74,7 @@ impl Commands {
         let this = Self {
             ctrl: ctrl.clone(),
             id: id.clone(),
-            queue_id: config.id,
+            config,
             pending,
             // A queue is full with one entry left.
             credits: is_short.then(|| Atomic::new(config.depth as i32 - 1)),
@@ -87,12 +83,8 @@ impl Commands {
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
-    pub(crate) fn open(&self) {
-        self.is_open.store(true, Relaxed);
-    }
-
-    pub(crate) fn close(&self) {
-        self.is_open.store(false, Relaxed);
+    pub(crate) fn set_open(&self, is_open: bool) {
+        self.is_open.store(is_open, Relaxed);
     }
 
     /// Ends the connection, and has the controller recover. Any context.
@@ -100,7 +92,7 @@ impl Commands {
     pub(crate) fn fail(&self, why: fmt::Arguments<'_>) {
         if self.is_open.xchg(false, Relaxed) {
             self.id.close_because(why);
-            self.ctrl.recover(self.queue_id, why);
+            self.ctrl.recover(self.config.id, why);
         }
     }
 
@@ -108,16 +100,14 @@ impl Commands {
     #[cold]
     pub(crate) fn ended(&self, why: fmt::Arguments<'_>) {
         if self.is_open.xchg(false, Relaxed) {
-            self.ctrl.recover(self.queue_id, why);
+            self.ctrl.recover(self.config.id, why);
         }
     }
 
     #[inline(always)]
     fn take_credit(&self) -> bool {
-        let is_left = self
-            .credits
-            .as_ref()
-            .is_none_or(|it| it.fetch_sub(1, Relaxed) > 0);
+        let take = |credits: &Atomic<i32>| credits.fetch_sub(1, Relaxed) > 0;
+        let is_left = self.credits.as_ref().is_none_or(take);
         if !is_left {
             self.return_credit();
         }
@@ -141,19 +131,15 @@ impl Commands {
         } else if invalidated.is_some() && expected != signature(response.command_id, invalidated) {
             self.fail(fmt!("a response invalidates another command's key"));
         } else {
+            let fields = u64::from(response.status) << 16 | u64::from(response.command_id);
             pending.result.store(response.result, Relaxed);
-            pending.state.store(
-                ANSWERED | u64::from(response.status) << 16 | u64::from(response.command_id),
-                Relaxed,
-            );
+            pending.state.store(ANSWERED | fields, Relaxed);
         }
     }
 
     #[cold]
-    fn fail_for(&self, command_id: u16) {
-        self.fail(fmt!(
-            "a response names no outstanding command: {command_id:#x}"
-        ));
+    fn fail_for(&self, id: u16) {
+        self.fail(fmt!("a response names no outstanding command: {id:#x}"));
     }
 }
 
@@ -164,17 +150,10 @@ impl ExposureHandler for Commands {
     fn returned(&self, command: Command) {
         self.return_credit();
         let tag = command.as_ref().map_or(EVENT_TAG, Request::tag);
-        let pending = self
-            .pending
-            .get(tag as usize)
-            .map(|it| (it.state.load(Relaxed), &it.result));
-        match (pending.filter(|it| it.0 & ANSWERED != 0), command) {
-            (Some((state, result)), Some(it)) => {
-                it.complete((state >> 16) as u16, result.load(Relaxed))
-            }
-            (Some((state, result)), None) => self
-                .ctrl
-                .report_event((state >> 16) as u16, result.load(Relaxed)),
+        let answer = self.pending.get(tag as usize).and_then(Pending::answer);
+        match (answer, command) {
+            (Some((status, result)), Some(request)) => request.complete(status, result),
+            (Some((status, result)), None) => self.ctrl.report_event(status, result),
             // The recovery starts before the drop aborts it, so that its retry waits for a new queue.
             (None, _command) => self.ended(fmt!("the connection has ended")),
         }
@@ -190,12 +169,11 @@ pub(crate) struct Receiver {
 impl Receiver {
     #[cold]
     fn fail(&self, completion: &Completion) {
+        let (commands, len) = (&self.commands, completion.byte_len());
         match completion.status() {
-            Status::Flushed => self.commands.ended(fmt!("the connection has ended")),
-            Status::Success => self
-                .commands
-                .fail(fmt!("a response has {} bytes", completion.byte_len())),
-            status => self.commands.fail(fmt!("a request has failed: {status}")),
+            Status::Flushed => commands.ended(fmt!("the connection has ended")),
+            Status::Success => commands.fail(fmt!("a response has {len} bytes")),
+            status => commands.fail(fmt!("a request has failed: {status}")),
         }
     }
 }
@@ -209,25 +187,18 @@ impl Handler for Receiver {
     #[inline]
     fn received(&self, qp: &Qp<Self>, buffer: KBox<DmaBuffer>, completion: &Completion) {
         let is_whole = completion.is_ok() && completion.byte_len() == CQE_LEN;
-        let Some(response) = buffer
-            .first_chunk()
-            .filter(|_| is_whole)
-            .map(Response::read)
-        else {
+        let (commands, bytes) = (&self.commands, buffer.first_chunk().filter(|_| is_whole));
+        let Some(response) = bytes.map(Response::read) else {
             return self.fail(completion);
         };
         // The receive is back before the answer frees a tag for another command.
         if let Err(PostError { error, .. }) = qp.post_recv(buffer) {
-            self.commands
-                .ended(fmt!("a receive cannot be posted: {error:?}"));
+            commands.ended(fmt!("a receive cannot be posted: {error:?}"));
         }
         let tag = (response.command_id as u8).into();
-        let record = || {
-            self.commands
-                .record(tag, response, completion.invalidated())
-        };
+        let record = || commands.record(tag, response, completion.invalidated());
         if self.pool.answer(qp, tag, record).is_err() {
-            self.commands.fail_for(response.command_id);
+            commands.fail_for(response.command_id);
         }
     }
 }
@@ -235,9 +206,9 @@ impl Handler for Receiver {
 /// Sends the commands of a queue. Everything works in any context.
 pub(crate) struct Sender {
     pub(crate) qp: Qp<Receiver>,
+    pub(crate) cq: Cq,
     pub(crate) pool: MrPool<Commands>,
     pub(crate) commands: Arc<Commands>,
-    pub(crate) capsule_len: u32,
     pub(crate) fit: Fit,
 }
 
@@ -245,6 +216,7 @@ impl Sender {
     #[inline(always)]
     fn post(&self, tag: u32, command: Command) -> Result<(), PostError<Command>> {
         let pending = self.commands.pending.get(tag as usize);
+        let room = self.commands.config.capsule_len;
         self.pool.post_command(
             &self.qp,
             tag,
@@ -255,9 +227,7 @@ impl Sender {
                 let (sqe, data) = command.as_mut().map_or((&EVENT, None), Request::parts);
                 let descriptor = match data {
                     None => Descriptor::NO_DATA,
-                    Some(data)
-                        if data.is_write_within(self.capsule_len, self.fit.data_segments) =>
-                    {
+                    Some(data) if data.is_write_within(room, self.fit.data_segments) => {
                         Descriptor::InCapsule(0, in_capsule.insert(data).len())
                     }
                     Some(data) if data.len() > self.fit.transfer_len => return Err(EMSGSIZE),
@@ -275,11 +245,10 @@ impl Sender {
                 *copy = *sqe;
                 descriptor.write(id, copy);
                 segments.push_mapped(message, 0..SQE_LEN)?;
-                in_capsule.map_or(
-                    Ok(()),
-                    #[inline(always)]
-                    |data| data.send(segments),
-                )
+                match in_capsule {
+                    Some(data) => data.send(segments),
+                    None => Ok(()),
+                }
             },
         )
     }
@@ -289,19 +258,15 @@ impl Sender {
         if !self.commands.take_credit() {
             return Err((request, Obstacle::Busy));
         }
-        match self.post(request.tag(), Some(request)) {
-            Err(PostError {
-                error,
-                buffer: Some(request),
-                ..
-            }) => Err((request, self.refused(error))),
-            _ => Ok(()),
-        }
+        let Err(PostError { error, buffer, .. }) = self.post(request.tag(), Some(request)) else {
+            return Ok(());
+        };
+        buffer.map_or(Ok(()), |request| Err((request, self.refused(error))))
     }
 
     #[cold]
     fn refused(&self, error: Error) -> Obstacle {
-        let Commands { ctrl, queue_id, .. } = &*self.commands;
+        let Commands { ctrl, config, .. } = &*self.commands;
         self.commands.return_credit();
         match error {
             ENOMEM | ENOBUFS | EBUSY => Obstacle::Busy,
@@ -309,7 +274,7 @@ impl Sender {
             EMSGSIZE => Obstacle::Unfit,
             // An earlier failure may have found the controller in a state that allowed no reset.
             _ => {
-                ctrl.recover(*queue_id, fmt!("a command cannot be sent: {error:?}"));
+                ctrl.recover(config.id, fmt!("a command cannot be sent: {error:?}"));
                 Obstacle::Down
             }
         }
@@ -319,9 +284,7 @@ impl Sender {
         match self.post(EVENT_TAG, None).map_err(Error::from) {
             // One is waiting already.
             Ok(()) | Err(EBUSY) => {}
-            Err(error) => self
-                .commands
-                .fail(fmt!("events cannot be asked for: {error:?}")),
+            Err(error) => self.commands.fail(fmt!("cannot ask for events: {error:?}")),
         }
     }
 }

@@ -2,14 +2,10 @@
 
 //! Fits a controller's sizes to the limits of a device.
 
-use crate::nvme::Capacity;
+use crate::*;
 use kernel::{
     page::PAGE_SIZE,
     sizes::SZ_1M, //
-};
-use rdma_cm_rs::{
-    device::DeviceRef,
-    verbs::*, //
 };
 
 /// A command can have a registration, a send and an invalidation posted at once.

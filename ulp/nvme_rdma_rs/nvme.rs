@@ -31,12 +31,19 @@ pub(crate) mod spec {
     };
 }
 
-pub(crate) use self::{ctrl::Ctrl, registration::Registration, request::Request};
+pub(crate) use self::{
+    ctrl::Ctrl,
+    registration::Registration,
+    request::Request, //
+};
 
-use self::{batch::Failure, setup::Setup};
-use crate::wire::SQE_LEN;
+use self::{
+    batch::Failure,
+    setup::Setup, //
+};
+use crate::SQE_LEN;
 use core::{
-    cell::{Cell, UnsafeCell},
+    cell::*,
     mem,
     ptr, //
 };

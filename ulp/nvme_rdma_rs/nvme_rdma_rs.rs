@@ -19,7 +19,26 @@ mod queue;
 #[path = "../wire.rs"]
 mod wire;
 
-use kernel::prelude::*;
+use self::{
+    commands::*,
+    fit::Fit,
+    nvme::{
+        Request,
+        *, //
+    },
+    queue::Queue,
+    wire::*,
+};
+use kernel::{
+    fmt,
+    prelude::*,
+    sync::Arc, //
+};
+use rdma_cm_rs::{
+    cm::*,
+    device::DeviceRef,
+    verbs::*, //
+};
 
 module! {
     type: Host,
@@ -28,4 +47,4 @@ module! {
     license: "GPL",
 }
 
-type Host = nvme::Registration<queue::Queue>;
+type Host = Registration<Queue>;

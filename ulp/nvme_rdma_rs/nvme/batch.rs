@@ -8,7 +8,10 @@ use super::{
     *, //
 };
 use core::ops::Range;
-use kernel::error::code::{EINVAL, EIO};
+use kernel::error::code::{
+    EINVAL,
+    EIO, //
+};
 
 /// An error, or a status of the target's. The core tells from it whether to try again.
 #[derive(Clone, Copy)]

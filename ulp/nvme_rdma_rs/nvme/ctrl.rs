@@ -10,7 +10,8 @@ use super::{
 use core::net::SocketAddr;
 use kernel::{
     cpu::nr_cpu_ids,
-    sync::{new_mutex, Mutex},
+    new_mutex,
+    sync::Mutex, //
 };
 use rdma_cm_rs::{
     compat::EALREADY,
@@ -85,9 +86,8 @@ unsafe fn addresses(
         let address = Namespace::initial().parse_address(host, port);
         address.inspect_err(|_| pr_err!("{host:?} with port {port:?} is no IP address\n"))
     };
-    let (host, port) = text(options.traddr)
-        .zip(text(options.trsvcid))
-        .ok_or(ENOMEM)?;
+    let host = text(options.traddr).ok_or(EINVAL)?;
+    let port = text(options.trsvcid).ok_or(ENOMEM)?;
     let source = text(options.host_traddr).map(|host| parse(host, c"0"));
     Ok((parse(host, port)?, source.transpose()?))
 }
@@ -166,7 +166,9 @@ impl<T: Transport> Ctrl<T> {
             io_tags <- pin_init::init_zeroed(),
             operations: bindings::nvme_ctrl_ops {
                 name: c"rdma".as_char_ptr(),
-                module: MODULE.load(Relaxed), ..Self::OPERATIONS },
+                module: MODULE.load(Relaxed),
+                ..Self::OPERATIONS
+            },
             slots,
             layout: Cell::new([0; 3]),
             wanted,
@@ -224,11 +226,8 @@ impl<T: Transport> Ctrl<T> {
         }
         // SAFETY: The options are the controller's now, and the core has checked that they have this.
         let name = unsafe { CStr::from_char_ptr((*options).subsysnqn) };
-        pr_info!(
-            "{}: new ctrl: NQN {name:?}, addr {:?}\n",
-            *this,
-            this.target
-        );
+        let (this, target) = (&*this, this.target);
+        pr_info!("{this}: new ctrl: NQN {name:?}, addr {target:?}\n");
         this.raw()
     }
 
@@ -270,14 +269,11 @@ impl<T: Transport> Ctrl<T> {
 
     /// Hands those fields of the response to [`Transport::request_event`] to the core.
     pub(crate) fn report_event(&self, status: u16, result: u64) {
-        let mut result = result.to_le();
+        let (mut result, status) = (result.to_le(), status.to_le());
+        let result = (&raw mut result).cast();
         // SAFETY: The core frees nothing of it while it has an admin queue, and only reads the result.
         self.with_queue(0, |_| unsafe {
-            bindings::nvme_complete_async_event(
-                self.raw(),
-                status.to_le(),
-                (&raw mut result).cast(),
-            )
+            bindings::nvme_complete_async_event(self.raw(), status, result)
         });
     }
 }

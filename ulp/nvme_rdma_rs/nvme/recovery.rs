@@ -12,33 +12,32 @@ use super::{
     },
     *,
 };
-use kernel::{static_lock_class, time::msecs_to_jiffies};
+use kernel::{
+    static_lock_class,
+    time::msecs_to_jiffies, //
+};
 
 impl<T: Transport> Ctrl<T> {
     /// # Safety
     ///
     /// Call once, before anything else knows it.
     pub(super) unsafe fn init_work(&self) {
-        let (reset, later) = (self.raw(), self.reconnect_work.get());
+        type Run = unsafe extern "C" fn(*mut bindings::work_struct);
+
         let (name, timer) = (c"nvme::Ctrl".as_char_ptr(), bindings::delayed_work_timer_fn);
         // SAFETY: The work item is unused and stays in place, and both the name and the key are static.
-        let init = |work, run, key| unsafe {
+        let init = |work, run: Run, key| unsafe {
             bindings::init_work_with_key(work, Some(run), false, name, key)
         };
+        let (raw, later) = (self.raw(), self.reconnect_work.get());
         // SAFETY: They are fields of `self`.
-        let (reset, work, clock) = unsafe {
-            (
-                &raw mut (*reset).reset_work,
-                &raw mut (*later).work,
-                &raw mut (*later).timer,
-            )
-        };
+        let (reset, clock) = unsafe { (&raw mut (*raw).reset_work, &raw mut (*later).timer) };
+        init(reset, Self::reset, static_lock_class!().as_ptr());
         init(
-            reset,
-            Self::reset as unsafe extern "C" fn(*mut bindings::work_struct),
+            later.cast(),
+            Self::after_delay,
             static_lock_class!().as_ptr(),
         );
-        init(work, Self::after_delay, static_lock_class!().as_ptr());
         let (flags, key) = (bindings::TIMER_IRQSAFE, static_lock_class!().as_ptr());
         // SAFETY: The same holds for the timer, which is that of a `delayed_work`.
         unsafe { bindings::timer_init_key(clock, Some(timer), flags, name, key) };
@@ -163,10 +162,9 @@ impl<T: Transport> Ctrl<T> {
     /// # Safety
     ///
     /// `work` is the reset work of one of ours, which `delete` waits for.
-    pub(super) unsafe extern "C" fn reset(work: *mut bindings::work_struct) {
-        let raw = work
-            .wrapping_byte_sub(mem::offset_of!(bindings::nvme_ctrl, reset_work))
-            .cast();
+    unsafe extern "C" fn reset(work: *mut bindings::work_struct) {
+        let offset = mem::offset_of!(bindings::nvme_ctrl, reset_work);
+        let raw = work.wrapping_byte_sub(offset).cast();
         // SAFETY: The caller vouches for that.
         let this = unsafe { Self::from_raw(raw) };
         // SAFETY: It is valid until `delete` has returned.

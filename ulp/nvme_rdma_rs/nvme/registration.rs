@@ -14,6 +14,15 @@ use kernel::{
 /// The name of the kernel's own transport.
 const RIVAL: &CStr = c"nvme_rdma";
 
+/// Those that it takes too, beyond the options of every transport.
+const OPTIONS: u32 = {
+    use bindings::*;
+
+    let queues = NVMF_OPT_NR_WRITE_QUEUES | NVMF_OPT_NR_POLL_QUEUES;
+    let recovery = NVMF_OPT_RECONNECT_DELAY | NVMF_OPT_CTRL_LOSS_TMO;
+    queues | recovery | NVMF_OPT_TRSVCID | NVMF_OPT_HOST_TRADDR | NVMF_OPT_TOS
+};
+
 /// A controller, from its `nvme_init_ctrl` until the core frees it.
 pub(super) struct Listed {
     pub(super) raw: *mut bindings::nvme_ctrl,
@@ -108,31 +117,22 @@ impl Drop for RivalGuard {
 
 impl<T: Transport> kernel::Module for Registration<T> {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        use bindings::*;
-
-        if MODULE
-            .cmpxchg(ptr::null_mut(), module.as_ptr(), Relaxed)
-            .is_err()
-        {
-            return Err(kernel::error::code::EBUSY);
-        }
+        let first = MODULE.cmpxchg(ptr::null_mut(), module.as_ptr(), Relaxed);
+        first.map_err(|_| EINVAL)?;
         // SAFETY: Only one call gets here, and the lock is not yet in use.
         unsafe { CONTROLLERS.init() };
         let _guard = RivalGuard::new(module.as_ptr())?;
-        let allowed = NVMF_OPT_TRSVCID | NVMF_OPT_HOST_TRADDR | NVMF_OPT_TOS;
-        let queues = NVMF_OPT_NR_WRITE_QUEUES | NVMF_OPT_NR_POLL_QUEUES;
-        let operations = nvmf_transport_ops {
+        let operations = bindings::nvmf_transport_ops {
             entry: Default::default(),
             module: module.as_ptr(),
             name: c"rdma".as_char_ptr(),
-            required_opts: NVMF_OPT_TRADDR as c_int,
-            allowed_opts: (allowed | queues | NVMF_OPT_RECONNECT_DELAY | NVMF_OPT_CTRL_LOSS_TMO)
-                as c_int,
+            required_opts: bindings::NVMF_OPT_TRADDR as c_int,
+            allowed_opts: OPTIONS as c_int,
             create_ctrl: Some(Ctrl::<T>::create),
         };
-        let operations = KBox::new(Opaque::new(operations), kernel::alloc::flags::GFP_KERNEL)?;
+        let operations = KBox::new(Opaque::new(operations), GFP_KERNEL)?;
         // SAFETY: They are valid, and stay in place until `drop` has unregistered them.
-        to_result(unsafe { nvmf_register_transport(operations.get()) })?;
+        to_result(unsafe { bindings::nvmf_register_transport(operations.get()) })?;
         // INVARIANT: They were just registered.
         Ok(Self {
             operations,

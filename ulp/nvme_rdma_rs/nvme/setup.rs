@@ -6,7 +6,10 @@ use super::{
     blk::*,
     *, //
 };
-use kernel::{page::PAGE_SIZE, sync::MutexGuard};
+use kernel::{
+    page::PAGE_SIZE,
+    sync::MutexGuard, //
+};
 use rdma_cm_rs::compat::EOPNOTSUPP;
 
 /// The right to change a controller's queues. Its methods sleep.
