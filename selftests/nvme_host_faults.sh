@@ -168,11 +168,15 @@ FAULTS=(reset port_removed device_removed)
 add_cores
 if is_shortest; then add_storage_fabric rxe dma; else add_storage_fabric rxe siw dma; fi
 add_subsystem main
-against_both "rxe! siw" "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
+against_both rxe! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
+# On siw, nvmet-rdma hangs if its port goes during I/O, also with nvme-rdma: see docs/kernel-faults.md.
+TARGET=nvmet_rdma_rs against_both siw "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
+! has_control || TARGET=nvmet_rdma against_both siw "no write is lost to: reset device_removed" survives reset device_removed
+! is_long || TARGET=nvmet_rdma_rs against_both siw "I/O fails over between two paths, and back" fails_over
 FAULTS+=(adapter_detached)
 is_shortest || FAULTS+=(adapter_failed packets_lost)
 against_both dma! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
-against_both "$(is_long && echo siw) dma!" "I/O fails over between two paths, and back" fails_over
+against_both dma! "I/O fails over between two paths, and back" fails_over
 against_both "$(is_long && echo rxe siw) dma!" "the module unloads during I/O" unloaded
 [ ! -d "$FAILSLAB" ] || against_both dma! "writeback goes on while every allocation fails" without_memory
 run_tests

@@ -27,9 +27,11 @@ between() {
 # against_both "KIND[!]..." SENTENCE COMMAND...: registers a test on each kind. The short form takes
 # the targets in turn, and that of the sanitizer kernel has only the kinds with `!`. That kernel has
 # only our target, since lockdep finds a fault in nvmet-rdma: see docs/kernel-faults.md.
+# TARGET names a single one.
 against_both() {
 	local kind target targets=(nvmet_rdma nvmet_rdma_rs)
 
+	[ -z "${TARGET:-}" ] || targets=("$TARGET")
 	! slow_kernel || targets=(nvmet_rdma_rs)
 	for kind in $1; do
 		[[ $kind == *! ]] || ! is_shortest || continue
