@@ -37,7 +37,9 @@ polled() {
 	mark_log
 	join nr_io_queues=1 nr_write_queues=2 nr_poll_queues=1
 	expect_log "mapped 2/1/1 default/read/poll queues"
-	expect_match "$(rdma -d resource show cq)" "poll-ctx DIRECT"
+	# One completion queue is unlike the other four. iproute2 has wrong names for the contexts.
+	expect_eq "$(rdma -d resource show cq | grep -F "[$H]" | grep -o 'poll-ctx [A-Z_]*' | sort | uniq -c |
+		     awk '{ print $1 }' | sort | xargs)" "1 4"
 	run_fio --ioengine=io_uring --hipri --bsrange=512-64k --name=one --iodepth=1 --size=256k --stonewall \
 		--name=many --iodepth=32 --size=2M --stonewall
 	verify "${disks[0]}" 8192:8

@@ -20,7 +20,7 @@ HOST_ID=0b2b1a52-0000-4000-8000-000000000001
 
 # For DH-HMAC-CHAP: 32 times "h" and 32 times "c", each with its checksum.
 # shellcheck disable=SC2034 # The test scripts use these.
-declare -r HOST_KEY=DHHC-1:00:aGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGicgrbe: \
+declare HOST_KEY=DHHC-1:00:aGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGhoaGicgrbe: \
 	TARGET_KEY=DHHC-1:00:Y2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2NjY2O1g8Y8:
 
 # Whether this is the short form of the sanitizer kernel.
