@@ -161,6 +161,37 @@ without_memory() {
 	stop_writer
 }
 
+# Prints how many pages reclaim has taken.
+reclaimed() {
+	awk '/^pgsteal_(kswapd|direct) / { sum += $2 } END { print sum }' /proc/vmstat
+}
+
+# Four times as much is written as the machine has memory left, so the writer lives on what its own
+# writeback frees. The target's disk takes its memory beforehand.
+under_pressure() {
+	local left=32 before available
+
+	serve "$address"
+	join
+	mkdir -p /tmp/full
+	mount -t tmpfs -o size=100% none /tmp/full
+	defer umount /tmp/full
+	head -c $((4 * left))M /dev/urandom >/tmp/full/data
+	dd status=none if=/dev/zero of=/dev/nullb0 bs=1M count=$((4 * left)) oflag=direct
+	set_knob /proc/sys/vm/dirty_ratio 90
+	echo 3 >/proc/sys/vm/drop_caches
+	available=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
+	fallocate -l $((available - left * 1024))K /tmp/full/ballast
+	before=$(reclaimed)
+	start dd status=none if=/tmp/full/data of="/dev/${disks[0]}" bs=1M conv=fsync
+	writer=$started await_writes
+	reset
+	DEADLINE=300 wait_until ended "$started"
+	succeeds "$started"
+	(($(reclaimed) > before)) || fail "memory has never been short"
+	cmp -n $((4 * left))M /tmp/full/data "/dev/${disks[0]}"
+}
+
 PATIENCE=3
 ! slow_kernel || PATIENCE=8
 FAULTS=(reset port_removed device_removed)
@@ -179,4 +210,5 @@ against_both dma! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
 against_both dma! "I/O fails over between two paths, and back" fails_over
 against_both "$(is_long && echo rxe siw) dma!" "the module unloads during I/O" unloaded
 [ ! -d "$FAILSLAB" ] || against_both dma! "writeback goes on while every allocation fails" without_memory
+! has_control || as_before "rxe dma" "writeback goes on while memory is full, and across a reset" under_pressure
 run_tests

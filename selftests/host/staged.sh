@@ -62,9 +62,9 @@ transports_find_their_headers() {
 	defer rm -rf "$TOP/$BUILD/build"
 	in_root tar -cf "$stage/work/linux.tar" -C "${source%/*}" "${source##*/}/drivers/nvme"
 	for core in nvme nvmet; do
-		expect_eq "$(headers $core "")" "$source/drivers/nvme"
-		expect_match "$(headers $core "/src/$stage/work/linux.tar")" "^/src/$BUILD/build/nvme-"
-		expect_match "$(headers $core /usr)" "has no drivers/nvme/.*\.h.*package linux-source-"
+		expect_eq "$(headers "$core" "")" "$source/drivers/nvme"
+		expect_match "$(headers "$core" "/src/$stage/work/linux.tar")" "^/src/$BUILD/build/nvme-"
+		expect_match "$(headers "$core" /usr)" "has no drivers/nvme/.*\.h.*package linux-source-"
 	done
 	expect_eq "$(env -C "$TOP/$BUILD/build" sh -c 'echo */*/*' | sed 's|nvme-[^/]*/||g')" \
 		"host/fabrics.h host/nvme.h target/nvmet.h"
