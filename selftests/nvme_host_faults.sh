@@ -178,7 +178,6 @@ under_pressure() {
 	defer umount /tmp/full
 	head -c $((4 * left))M /dev/urandom >/tmp/full/data
 	dd status=none if=/dev/zero of=/dev/nullb0 bs=1M count=$((4 * left)) oflag=direct
-	set_knob /proc/sys/vm/dirty_ratio 90
 	echo 3 >/proc/sys/vm/drop_caches
 	available=$(awk '/^MemAvailable:/ { print $2 }' /proc/meminfo)
 	fallocate -l $((available - left * 1024))K /tmp/full/ballast
