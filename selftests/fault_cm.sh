@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Each allocation of a listen, a connect and an accept fails once.
+# Each allocation of a listen, a connect and an accept fails once: on rxe, and with LONG=1 on siw too.
 #
 # Much of that work runs on workqueues, out of the reach of fail-nth. So failslab
 # counts the allocations of all tasks that have a module on their stack, and
@@ -113,5 +113,5 @@ careless_setup
 load rdma_rs_careless
 aim
 t "rxe: each allocation of a connection's life fails once, and nothing is left" walk rxe
-t "siw: each allocation of a connection's life fails once, and nothing is left" walk siw
+! is_long || t "siw: each allocation of a connection's life fails once, and nothing is left" walk siw
 run_tests

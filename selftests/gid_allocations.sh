@@ -4,8 +4,8 @@
 #
 # Each allocation of the GID cache fails once.
 #
-# Loading is slow, so that walk leaves out what debugfs and sysfs allocate more
-# than a few calls below the module. DEPTH=32 takes those in too.
+# Loading is slow, so only LONG=1 has that walk, and it leaves out what debugfs and sysfs
+# allocate more than a few calls below the module. DEPTH=32 takes those in too.
 
 # shellcheck source=selftests/lib/gid.sh
 . "$(dirname "$0")/lib/gid.sh"
@@ -198,7 +198,7 @@ with_consumer() {
 	walk "$1"
 }
 
-t "loading the module fails cleanly or recovers" module_load
+! is_long || t "loading the module fails cleanly or recovers" module_load
 t "a new device is caught up with or declined, and C is always right" device_add
 t "a table update recovers by itself, with no wrong answer meanwhile" table_update
 t "without memory Rust says EAGAIN and C asks ib_core, until memory is back" no_memory_for_a_while

@@ -310,6 +310,7 @@ add_world
 t "no index is printed when the adapters have IPv4 in different slots" different_slots
 for version in 4 6; do
 	t "IPv$version: a rule by source address leads to the rail's table" by_source "$version"
+	is_long || ((version == 4)) || continue
 	t "IPv$version: an older address without a rule is passed over" older_address "$version"
 	t "IPv$version: rules by source and by netdev choose the table" by_netdev "$version"
 done

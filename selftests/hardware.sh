@@ -271,9 +271,9 @@ th "a revived adapter carries new connections, and its dead ones close" revived
 th "dead firmware: ids and queue pairs close in every state" closed_dead detached
 th "dead, with a drain of its own: they close too" closed_dead internal_error own_drain
 th "dead firmware: the device is removed" removed_dead detached
-th "dead, with a drain of its own: the device is removed" removed_dead internal_error own_drain
+! is_long || th "dead, with a drain of its own: the device is removed" removed_dead internal_error own_drain
 th "dead firmware: the consumer unloads" unloaded_dead detached
-th "dead, with a drain of its own: the consumer unloads" unloaded_dead internal_error own_drain
+! is_long || th "dead, with a drain of its own: the consumer unloads" unloaded_dead internal_error own_drain
 th "a drain ends although its posts fail and yet complete" refused_marker
 th "a refused post that yet completes gives no buffer back twice" ghost
 run_tests

@@ -148,42 +148,42 @@ fault() {
 
 add_cores
 if is_shortest; then
-	add_fabric rxe dma
+	add_fabric dma
 else
 	add_fabric rxe siw dma
 	separate_segments "${NEAR[siw]}" "${IP[siw]%1}2"
 fi
 
 fault nothing - - "a good target's data is right" harmless
-fault never_invalidates dma dma "a target need not invalidate keys" harmless
+fault never_invalidates dma - "a target need not invalidate keys" harmless
 fault silence - - "a command without a response times out" recovers "$TIMED_OUT"
-fault twice dma dma "a second response is noticed" recovers "$UNKNOWN"
+fault twice - dma "a second response is noticed" recovers "$UNKNOWN"
 fault twice_plain - - "a second response is noticed while the host invalidates" recovers "$UNKNOWN"
 fault bad_tag dma - "a tag out of range is noticed" recovers "$UNKNOWN"
 fault bad_generation dma - "a wrong generation is noticed" recovers "$UNKNOWN"
-fault other_key dma dma "the invalidation of another command's key is noticed" \
+fault other_key - dma "the invalidation of another command's key is noticed" \
 	recovers "a response invalidates another command's key"
 fault unknown_key dma - "the invalidation of an unknown key is noticed" recovers "$FAILED"
-fault short_response dma dma "a short response is noticed" recovers "a response has 8 bytes"
+fault short_response dma - "a short response is noticed" recovers "a response has 8 bytes"
 fault long_response dma - "a long response is noticed" recovers "$FAILED"
 fault write_after_response dma - "a read's pages are safe after a response that invalidates" \
 	recovers "$FAILED"
-fault write_after_plain dma,rxe,siw dma,rxe "a read's pages are safe after a plain response" \
+fault write_after_plain rxe,siw dma "a read's pages are safe after a plain response" \
 	recovers "$FAILED"
 fault write_at_disconnect - - "a read's pages are safe once its timeout disconnects" \
 	recovers "$TIMED_OUT"
-fault write_after_timeout dma dma "a read's pages are safe after its timeout and retry" \
+fault write_after_timeout dma - "a read's pages are safe after its timeout and retry" \
 	recovers "$TIMED_OUT"
 fault write_to_write dma,siw - "a write's pages cannot be written" recovers "$FAILED"
 fault write_past_end dma,rxe - "the byte after a read's buffer cannot be written" recovers "$FAILED"
-fault connect_silence dma dma "a Connect command without a response times out" refuses "$TIMED_OUT"
+fault connect_silence dma - "a Connect command without a response times out" refuses "$TIMED_OUT"
 fault io_connect_silence - - "an I/O queue's Connect command times out" refuses "$TIMED_OUT"
 fault connect_fails dma - "a failed Connect command is explained" refuses "the Connect command"
 fault io_connect_fails - - "an I/O queue's failed Connect command is explained" \
 	refuses "the Connect command"
-fault leaves_in_auth dma dma "a target that leaves during authentication fails the connect" \
+fault leaves_in_auth - dma "a target that leaves during authentication fails the connect" \
 	refuses "the connection has ended|disconnected"
-fault accept_format dma dma "an accept of an unknown format is refused" \
+fault accept_format dma - "an accept of an unknown format is refused" \
 	refuses "the target's reply has an unknown format"
 fault reject_size dma - "a reject's status is explained" \
 	refuses "the target refuses: invalid send queue size"

@@ -203,10 +203,11 @@ against_both rxe! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
 TARGET=nvmet_rdma_rs against_both siw "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
 ! has_control || TARGET=nvmet_rdma against_both siw "no write is lost to: reset device_removed" survives reset device_removed
 ! is_long || TARGET=nvmet_rdma_rs against_both siw "I/O fails over between two paths, and back" fails_over
+is_long || FAULTS=()
 FAULTS+=(adapter_detached)
 is_shortest || FAULTS+=(adapter_failed packets_lost)
 against_both dma! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
-against_both dma! "I/O fails over between two paths, and back" fails_over
+against_both dma "I/O fails over between two paths, and back" fails_over
 against_both "$(is_long && echo rxe siw) dma!" "the module unloads during I/O" unloaded
 [ ! -d "$FAILSLAB" ] || against_both dma! "writeback goes on while every allocation fails" without_memory
 ! has_control || as_before "rxe dma" "writeback goes on while memory is full, and across a reset" under_pressure

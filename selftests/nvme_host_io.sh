@@ -156,17 +156,17 @@ if is_long; then
 	ROUNDS=2 SETS=("${!LIMITS[@]}")
 	JOBS=({512,4096,12288,131072}:{1,16} {512,4096,65536}:128 $((1 << 20)):4 $((4 << 20)):{1,2})
 elif is_shortest; then
-	JOBS=(4096:16 8192:40 262144:1) SETS=(tiny)
+	JOBS=(4096:16 8192:40 262144:1)
 fi
 
 add_cores
-if is_shortest; then add_storage_fabric rxe dma; else add_storage_fabric rxe siw dma moving; fi
+if is_shortest; then add_storage_fabric dma; else add_storage_fabric rxe siw dma moving; fi
 add_subsystem main
-against_both "rxe! siw dma! moving" "fio verifies its data" verified
-against_both "rxe siw dma!" "it does so through write and poll queues" polled
+against_both "rxe siw dma! moving" "fio verifies its data" verified
+against_both "$(is_long && echo rxe siw) dma!" "it does so through write and poll queues" polled
 against_both dma "small writes go in the capsule, and others take one registration" in_capsule
 against_both "$(is_long && echo rxe siw) dma" "a mounted file system survives a reconnect" file_system
-against_both dma! "sizes are fitted to ${#SETS[@]} sets of limits" with_sets "${SETS[@]}"
+against_both dma "sizes are fitted to ${#SETS[@]} sets of limits" with_sets "${SETS[@]}"
 ! is_long || against_both siw "they are fitted to the limits of iWARP adapters" with_sets "${IWARP_LIMITS[@]}"
 against_both dma "an adapter like hns, which allocates to map, serves" despite_habits allocates_to_map repeats_keys
 run_tests

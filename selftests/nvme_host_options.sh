@@ -230,11 +230,11 @@ as_before "rxe!" "discovery works, and a persistent controller hears of each cha
 as_before rxe "it connects over IPv4, IPv6 and a scoped address, to the usual port" addresses
 as_before rxe "the options have their meaning" options
 slow_kernel || as_before rxe "tos is set for each queue" service_type
-as_before "rxe!" "fast_io_fail_tmo fails I/O, and ctrl_loss_tmo ends the controller" gives_up
-against_both "rxe!" "it follows a target whose queues change at a reconnect" target_changes
+as_before rxe "fast_io_fail_tmo fails I/O, and ctrl_loss_tmo ends the controller" gives_up
+against_both rxe "it follows a target whose queues change at a reconnect" target_changes
 as_before rxe "DH-HMAC-CHAP authenticates each connect" authenticates
 against_both "rxe! siw" "a failed connect says why, in the log and the history" failures
-against_both "rxe!" "it never serves beside nvme-rdma" one_transport
+against_both rxe "it never serves beside nvme-rdma" one_transport
 against_both "rxe!" "unloading waits until the core has freed each controller" unloads_last
 against_both "$(is_long && echo rxe siw) dma" "$CYCLES connects leave nothing behind" cycles
 run_tests

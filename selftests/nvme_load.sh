@@ -199,7 +199,7 @@ DISCARDS=250 READS=1500 STORM=$((32 * 17)) LARGE=$((1 << 20)) PORTS=16
 add_cores
 add_storage_fabric rxe dma
 each "ours shared! theirs" "a full nvmet_wq holds up neither a healthy host nor its fencing" full_workqueue
-each "ours shared" "a disk without a free tag holds up no other host" full_disk
+each "ours $(is_long && echo shared)" "a disk without a free tag holds up no other host" full_disk
 each theirs "there it holds up another host, as the manual says" full_disk
 each "ours shared theirs" "responses of mixed sizes keep the order of their SQHD" in_order_at_once 16 512 8192
 each "ours theirs" "so do those that wait for room" in_order_at_once 128 512 16384

@@ -269,9 +269,12 @@ fi
 for kind in "${KINDS[@]}"; do
 	faults="reset port_removed controller_deleted device_removed"
 	[ "$kind" != dma ] || faults+=" adapter_killed"
-	is_shortest || faults+=" link_down"
+	if is_long || [ "$kind" = rxe ]; then faults+=" link_down"; fi
 
-	t "$kind: fio verifies its data" verified "$kind"
+	# In the short form, nvme_host_io.sh has this target on siw.
+	if is_long || [ "$kind" != siw ]; then
+		t "$kind: fio verifies its data" verified "$kind"
+	fi
 	if is_long || { [ "$kind" = dma ] && ! slow_kernel; }; then
 		t "$kind: fio verifies its data through shared receive queues" verified "$kind" "${SRQ[@]}"
 	fi

@@ -55,6 +55,8 @@ add_fabric() {
 	load rdma_rs_quirks prefix=quirky
 	set_knob /proc/sys/net/ipv4/conf/all/accept_local 1
 	set_knob /proc/sys/net/ipv4/conf/all/arp_ignore 1
+	# Proving its IPv6 address unique would take each link up to two seconds.
+	set_knob /proc/sys/net/ipv6/conf/default/accept_dad 0
 	for kind; do
 		add_veth far near "${IP[$kind]}/24 ${IP6[$kind]}/64" "${IP[$kind]%1}2/24"
 		[[ $kind == siw || $(</proc/version) != *PREEMPT_RT* ]] || keep_order "$near" "$far"
