@@ -271,8 +271,8 @@ for kind in "${KINDS[@]}"; do
 	[ "$kind" != dma ] || faults+=" adapter_killed"
 	if is_long || [ "$kind" = rxe ]; then faults+=" link_down"; fi
 
-	# In the short form, nvme_host_io.sh has this target on siw.
-	if is_long || [ "$kind" != siw ]; then
+	# In the short forms, nvme_host_io.sh has this target on siw and under the sanitizers.
+	if is_long || { [ "$kind" != siw ] && ! slow_kernel; }; then
 		t "$kind: fio verifies its data" verified "$kind"
 	fi
 	if is_long || { [ "$kind" = dma ] && ! slow_kernel; }; then
