@@ -1,40 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * nvme_bad_target serve ADDRESS FAULT: an NVMe over RDMA target that commits one
- * fault, once. nvme_bad_targets.sh lists the faults. It prints:
+ * nvme_bad_target ADDRESS FAULT: an NVMe over RDMA target that commits one fault, once,
+ * against the I/O of nvme_victim.c. nvme_bad_targets.sh lists the faults. It prints:
  *
  *   listening
  *   connected                  for each I/O queue's Connect command that succeeds
  *   committed FAULT[: OUTCOME] an RDMA write is `accepted`, or `refused (STATUS)`
- *
- * nvme_bad_target check DISK read|write: the I/O at which those faults aim. It reads or
- * writes VICTIM beside a read of BYSTANDER, repaints the first buffer once that is over,
- * reads TRIGGER, and prints `waiting`. After SIGUSR1 it checks all of its pages, and
- * that the disk works. It fails on an I/O error and on any wrong byte.
  */
 
 #define _GNU_SOURCE
-#include <linux/aio_abi.h>
-#include <signal.h>
-#include <sys/syscall.h>
+#include "lib/nvme_victim.h"
 
-#include "lib/nvme_host.h"
-
-#define DISK_LEN	(1 << 20)
-/* No partition table is looked for at these. */
-#define VICTIM		(DISK_LEN / 4)
-#define BYSTANDER	(DISK_LEN / 2)
-#define TRIGGER		(DISK_LEN / 4 * 3)
-/* It is too long for a capsule, and ends within a page. */
-#define IO_LEN		6144
-#define PAGE		4096
-#define LONGEST		(32 * PAGE)
 #define DEPTH		32
 #define QUEUES		16
 #define UNANSWERED_MS	500
 /* This is less than any of the host's timeouts in a test that waits for it. */
 #define REFUSAL_MS	2000
-#define PAINT		0xa5
 #define POISON		0xee
 
 enum { FLUSH, WRITE, READ };
@@ -74,12 +55,6 @@ static const char *fault;
 static bool is_armed = true, is_due;
 static struct command victim, bystander;
 static char nqn[256];
-
-static void fill(unsigned char *buffer, size_t offset, size_t len, int generation)
-{
-	for (size_t i = 0; i < len; i += 4)
-		put(buffer + i, generation << 24 | (offset + i), 4);
-}
 
 static bool is(const char *name)
 {
@@ -466,97 +441,11 @@ static void serve(const char *address)
 	}
 }
 
-/* The checker's buffers, each between painted pages, and what all those bytes should be. */
-static _Alignas(PAGE) unsigned char pages[3][4 * PAGE], model[3][4 * PAGE];
-static aio_context_t aio;
-static int disk, pending;
-
-static void start_io(int index, int opcode, size_t offset)
-{
-	struct iocb *list, iocb = {
-		.aio_data = index, .aio_lio_opcode = opcode, .aio_fildes = disk,
-		.aio_buf = (uintptr_t)pages[index] + PAGE, .aio_nbytes = IO_LEN,
-		.aio_offset = offset,
-	};
-
-	fill(model[index] + PAGE, offset, IO_LEN, opcode == IOCB_CMD_PWRITE ? 2 : 1);
-	if (opcode == IOCB_CMD_PWRITE)
-		memcpy(pages[index], model[index], sizeof(*pages));
-	list = &iocb;
-	must(syscall(SYS_io_submit, aio, 1, &list) == 1, "io_submit");
-	pending |= 1 << index;
-}
-
-/* Waits for that buffer's I/O if it has any, and compares it and the pages around it. */
-static void check_buffer(int index)
-{
-	struct io_event event;
-
-	while (pending & 1 << index) {
-		must(syscall(SYS_io_getevents, aio, 1, 1, &event, NULL) == 1, "io_getevents");
-		if (event.res != IO_LEN)
-			errx(1, "the I/O of buffer %d gave %d", (int)event.data, (int)event.res);
-		pending &= ~(1 << event.data);
-	}
-	for (int i = 0; i < sizeof(*pages); i++)
-		if (pages[index][i] != model[index][i])
-			errx(1, "byte %d of buffer %d is %#x, not %#x", i - PAGE, index,
-			     pages[index][i], model[index][i]);
-}
-
-static void read_back(size_t offset, size_t len, int generation, bool writes)
-{
-	static _Alignas(PAGE) unsigned char got[LONGEST], want[LONGEST];
-
-	fill(want, offset, len, generation);
-	must(!writes || pwrite(disk, want, len, offset) == len, "pwrite");
-	must(pread(disk, got, len, offset) == len, "pread");
-	if (memcmp(got, want, len))
-		errx(1, "the %zu bytes at %zu are wrong", len, offset);
-}
-
-static void check(const char *path, bool writes)
-{
-	sigset_t go_on;
-	int number;
-
-	sigemptyset(&go_on);
-	sigaddset(&go_on, SIGUSR1);
-	sigprocmask(SIG_BLOCK, &go_on, NULL);
-	disk = open(path, O_RDWR | O_DIRECT);
-	must(disk >= 0 && !syscall(SYS_io_setup, 3, &aio), path);
-	memset(pages, PAINT, sizeof(pages));
-	memset(model, PAINT, sizeof(model));
-
-	start_io(1, IOCB_CMD_PREAD, BYSTANDER);
-	start_io(0, writes ? IOCB_CMD_PWRITE : IOCB_CMD_PREAD, VICTIM);
-	check_buffer(0);
-	memset(pages[0], PAINT, sizeof(*pages));
-	memset(model[0], PAINT, sizeof(*model));
-	start_io(2, IOCB_CMD_PREAD, TRIGGER);
-	check_buffer(2);
-	check_buffer(1);
-
-	puts("waiting");
-	sigwait(&go_on, &number);
-	read_back(VICTIM, IO_LEN, 1 + writes, false);
-	read_back(0, PAGE, 3, true);
-	read_back(0, LONGEST, 4, true);
-	must(!fsync(disk), "fsync");
-	for (int i = 0; i < 3; i++)
-		check_buffer(i);
-}
-
 int main(int argc, char **argv)
 {
+	if (argc != 3)
+		errx(2, "usage: nvme_bad_target ADDRESS FAULT");
 	setlinebuf(stdout);
-	if (argc == 4 && !strcmp(argv[1], "serve")) {
-		fault = argv[3];
-		serve(argv[2]);
-	} else if (argc == 4 && !strcmp(argv[1], "check")) {
-		check(argv[2], !strcmp(argv[3], "write"));
-	} else {
-		errx(2, "usage: nvme_bad_target serve ADDRESS FAULT | check DISK read|write");
-	}
-	return 0;
+	fault = argv[2];
+	serve(argv[1]);
 }

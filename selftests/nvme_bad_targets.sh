@@ -36,7 +36,7 @@ bad_target() {
 
 	on "$1"
 	: >/tmp/target
-	OUTPUT=/tmp/target start nvme_bad_target serve "${IP[$1]%1}2" "$2"
+	OUTPUT=/tmp/target start nvme_bad_target "${IP[$1]%1}2" "$2"
 	bounce_slots slots
 	defer wait_until bounce_slots_are "$slots"
 	defer no_complaints
@@ -62,7 +62,7 @@ is_waiting() {
 # check_pages read|write
 check_pages() {
 	: >/tmp/checker
-	OUTPUT=/tmp/checker start nvme_bad_target check "/dev/${disks[0]}" "$1"
+	OUTPUT=/tmp/checker start nvme_victim "/dev/${disks[0]}" "$1"
 	# Its I/O cannot end while a controller is trying to reconnect.
 	defer detach "$controller"
 	wait_until is_waiting "$started"
