@@ -1,6 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The files in debugfs. Their columns, and the order of those, are stable.
+//! Tables in debugfs that a program may keep open while their module unloads.
+//!
+//! The kernel crate's files call into their module when they are closed, and do not keep it loaded.
+//! This module's own tables are made the same way. Their columns, and the order of those, are stable.
+
+pub use crate::sys::debugfs::{
+    has_room,
+    Dir,
+    Listing, //
+};
 
 use crate::{
     capi::stats::Stats,
@@ -14,18 +23,11 @@ use crate::{
         Change,
         Origin, //
     },
-    sys::{
-        debugfs::{
-            has_room,
-            Dir,
-            Listing, //
-        },
-        text::{
-            Age,
-            Core,
-            Or,
-            Time, //
-        },
+    sys::text::{
+        Age,
+        Core,
+        Or,
+        Time, //
     },
 };
 use kernel::{
@@ -42,7 +44,8 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn create() -> Result<Self> {
-        let dir = Dir::create(c"rdma_cm_rs")?;
+        // SAFETY: All its files are this module's, which drops it as it unloads.
+        let dir = unsafe { Dir::create(c"rdma_cm_rs") }?;
         dir.add_listing::<Gids>(c"gids");
         dir.add_listing::<History>(c"history");
         dir.add_listing::<Pins>(c"pins");

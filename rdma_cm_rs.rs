@@ -9,6 +9,7 @@
 //! | Describe a destination | [`ah_attr`] | `struct rdma_ah_attr` |
 //! | Send, receive, read and write | [`verbs`] | `<rdma/ib_verbs.h>`, `<rdma/rw.h>` |
 //! | Listen, connect and reject | [`cm`] | `<rdma/rdma_cm.h>` |
+//! | Show a table to the operator | [`debugfs`] | `DEFINE_SHOW_ATTRIBUTE` |
 //! | Build on every supported kernel | [`compat`] | |
 //!
 //! Safe code cannot corrupt memory through this crate, even if it forgets a handle or keeps one
@@ -18,12 +19,12 @@
 
 pub mod ah_attr;
 pub mod cm;
+pub mod debugfs;
 pub mod device;
 pub mod gid_cache;
 pub mod verbs;
 
 mod capi;
-mod debugfs;
 mod query;
 mod sys;
 
@@ -32,7 +33,8 @@ pub use sys::{
     net,
     AddressParam,
     FlagParam,
-    Name, //
+    Name,
+    NumberParam, //
 };
 
 use kernel::prelude::*;

@@ -32,7 +32,8 @@ mod param;
 pub use name::Name;
 pub use param::{
     AddressParam,
-    FlagParam, //
+    FlagParam,
+    NumberParam, //
 };
 pub(crate) use wait::explain;
 

@@ -141,6 +141,15 @@ impl Listener {
     pub const MAX_BACKLOG: u32 = 4096;
 
     const MIN_TRANSPORT_BACKLOG: u32 = 128;
+
+    /// Tells whether its IP address has been deleted, or has moved to another netdev or port. Sleeps.
+    ///
+    /// rdma_cm has no event for that, and goes on listening where the address was. To follow the
+    /// address, drop the listener and bind another. A wildcard or a closed listener gives `false`.
+    pub fn has_lost_address(&self) -> bool {
+        let id = self.0.lock();
+        id.is_ok_and(|id| id.lock_handler().has_lost_address())
+    }
 }
 
 impl Drop for Listener {

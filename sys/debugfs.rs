@@ -22,16 +22,16 @@ use kernel::{
     str::CString, //
 };
 
-/// A read-only file of any length.
-pub(crate) trait Listing {
+/// A read-only file of any length. C: the `show` function of `single_open`.
+pub trait Listing {
     /// Prints the whole file. May sleep.
     fn show(file: &SeqFile) -> Result;
 }
 
 /// Tells whether more can be printed. If not, [`Listing::show`] starts again with a larger buffer.
 ///
-/// C: `seq_has_overflowed`.
-pub(crate) fn has_room(file: &SeqFile) -> bool {
+/// C: `seq_has_overflowed`. Any context.
+pub fn has_room(file: &SeqFile) -> bool {
     let raw = ptr::from_ref(file).cast::<bindings::seq_file>();
     // SAFETY: `SeqFile` is transparent, and by its invariants this thread may use the file.
     unsafe { (*raw).count < (*raw).size }
@@ -46,12 +46,13 @@ pub(crate) trait Switch {
     fn set(on: bool);
 }
 
-/// A top-level directory, removed with its files on drop.
+/// A top-level directory, removed with its files on drop. That sleeps until their readers are done.
 ///
 /// # Invariants
 ///
-/// `dentry` came from `debugfs_create_dir`. It may be an error pointer, which debugfs ignores.
-pub(crate) struct Dir {
+/// `dentry` came from `debugfs_create_dir`. It may be an error pointer, which debugfs ignores. The code
+/// of its files outlasts it.
+pub struct Dir {
     dentry: *mut bindings::dentry,
     /// Owns the listings' bookkeeping, so it outlives them.
     device: faux::Registration,
@@ -63,14 +64,22 @@ unsafe impl Send for Dir {}
 unsafe impl Sync for Dir {}
 
 impl Dir {
-    pub(crate) fn create(name: &CStr) -> Result<Self> {
+    /// Makes it, and a faux device of the same name. C: `debugfs_create_dir`. Sleeps.
+    ///
+    /// Without debugfs it succeeds, and shows nothing.
+    ///
+    /// # Safety
+    ///
+    /// The result is dropped before any module unloads that has added a listing to it.
+    pub unsafe fn create(name: &CStr) -> Result<Self> {
         let device = faux::Registration::new(name, None)?;
         // SAFETY: The name is a C string.
         let dentry = unsafe { bindings::debugfs_add_dir(name.as_char_ptr()) };
         Ok(Self { dentry, device })
     }
 
-    pub(crate) fn add_listing<T: Listing>(&self, name: &CStr) {
+    /// Adds a file. C: `debugfs_create_devm_seqfile`. Sleeps.
+    pub fn add_listing<T: Listing>(&self, name: &CStr) {
         // This is a transparent wrapper of a `struct device`, or of a `struct faux_device`, which
         // has only that.
         let device = self.device.as_ref();

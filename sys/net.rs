@@ -17,12 +17,16 @@
 //! ```
 
 use super::{
+    address::Ownership,
     bindings,
     sockaddr::SockAddr,
     Name, //
 };
 use core::{
-    net::SocketAddr,
+    net::{
+        IpAddr,
+        SocketAddr, //
+    },
     ptr::{
         self,
         NonNull, //
@@ -143,6 +147,19 @@ impl Namespace {
             bindings::inet_pton_with_scope(self.as_ptr(), any, host, port, &mut storage)
         })?;
         SockAddr::read(&storage).ok_or(EINVAL)
+    }
+
+    /// Tells whether one of its netdevs has `ip`. An IPv6 address counts once it is proven unique.
+    pub fn has_address(&self, ip: IpAddr) -> bool {
+        let guard = rcu::read_lock();
+        let mut netdevs = self.netdevs(&guard);
+        netdevs.any(|netdev| Ownership::of(ip, self, netdev, &guard) == Ownership::Ours)
+    }
+
+    /// Tells whether the sysctl `ip_nonlocal_bind` is on for the family of `ip`. rdma_cm ignores it.
+    pub fn allows_nonlocal_bind(&self, ip: IpAddr) -> bool {
+        // SAFETY: By the type invariants its count is above zero.
+        unsafe { bindings::net_nonlocal_bind(self.as_ptr(), ip.is_ipv6()) }
     }
 
     /// Tells whether the calling task and the opener of `file` both have `CAP_NET_ADMIN` over it.

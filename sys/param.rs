@@ -1,15 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Module parameters that `module!` lacks: an IP address and, on some kernels, a flag.
+//! Module parameters that `module!` lacks: an IP address, and a flag and a number that sysfs shows.
 //!
 //! C header: [`include/linux/moduleparam.h`](srctree/include/linux/moduleparam.h)
 
 use super::bindings;
 use core::net::IpAddr;
 use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
     module_param::KernelParam,
     prelude::*,
-    sync::SetOnce,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        SetOnce, //
+    },
     types::Opaque, //
 };
 
@@ -32,7 +42,7 @@ impl AddressParam {
     #[doc(hidden)]
     pub const fn describe(&'static self, name: &'static str) -> KernelParam {
         let value = core::ptr::from_ref(self).cast_mut();
-        describe(name, &OPERATIONS.0, value.cast())
+        describe(name, &ADDRESS_OPERATIONS.0, 0, value.cast())
     }
 }
 
@@ -44,39 +54,64 @@ unsafe impl Sync for FlagParam {}
 
 impl FlagParam {
     #[doc(hidden)]
-    #[allow(clippy::new_without_default)]
-    pub const fn new() -> Self {
-        Self(Opaque::new(false))
+    pub const fn new(default: bool) -> Self {
+        Self(Opaque::new(default))
     }
 
-    /// Tells whether the flag was set. Any context.
+    /// Tells whether the flag is on. Any context.
     pub fn value(&self) -> bool {
         // SAFETY: It is initialised, and no longer written.
         unsafe { *self.0.get() }
     }
 
-    /// Returns the `struct kernel_param`, for a parameter that sysfs does not show.
+    /// Returns the `struct kernel_param`, for a parameter that sysfs cannot change.
     #[doc(hidden)]
     pub const fn describe(&'static self, name: &'static str) -> KernelParam {
-        describe(
-            name,
-            &raw const bindings::param_ops_bool,
-            self.0.get().cast(),
-        )
+        let operations = &raw const bindings::param_ops_bool;
+        describe(name, operations, 0o444, self.0.get().cast())
+    }
+}
+
+/// The value of a [`number_param!`](crate::number_param).
+#[repr(C)]
+pub struct NumberParam {
+    /// `param_get_uint` needs it first.
+    value: Atomic<u32>,
+    least: u32,
+}
+
+impl NumberParam {
+    #[doc(hidden)]
+    pub const fn new(default: u32, least: u32) -> Self {
+        let value = Atomic::new(default);
+        Self { value, least }
+    }
+
+    /// Returns the present value. Any context.
+    pub fn value(&self) -> u32 {
+        self.value.load(Relaxed)
+    }
+
+    /// Returns the `struct kernel_param`, for a parameter that root can change in sysfs.
+    #[doc(hidden)]
+    pub const fn describe(&'static self, name: &'static str) -> KernelParam {
+        let value = core::ptr::from_ref(self).cast_mut();
+        describe(name, &NUMBER_OPERATIONS.0, 0o644, value.cast())
     }
 }
 
 const fn describe(
     name: &'static str,
     ops: *const bindings::kernel_param_ops,
+    perm: u16,
     arg: *mut c_void,
 ) -> KernelParam {
     KernelParam::new(bindings::kernel_param {
         name: name.as_ptr(),
-        // Only sysfs needs the module.
+        // It only names the lock to take while the module loads, before sysfs shows the parameter.
         mod_: core::ptr::null_mut(),
         ops,
-        perm: 0,
+        perm,
         level: -1,
         flags: 0,
         __bindgen_anon_1: bindings::kernel_param__bindgen_ty_1 { arg },
@@ -92,7 +127,10 @@ fn parse(text: &str) -> Option<IpAddr> {
 /// # Safety
 ///
 /// `text` is null or a C string, and `param` came from [`AddressParam::describe`].
-unsafe extern "C" fn set(text: *const c_char, param: *const bindings::kernel_param) -> c_int {
+unsafe extern "C" fn set_address(
+    text: *const c_char,
+    param: *const bindings::kernel_param,
+) -> c_int {
     // SAFETY: The caller passes a C string, unless it is null.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_char_ptr(text) });
     // SAFETY: `describe` set this member.
@@ -106,12 +144,46 @@ unsafe extern "C" fn set(text: *const c_char, param: *const bindings::kernel_par
     }
 }
 
+/// # Safety
+///
+/// `text` is a C string, and `param` came from [`NumberParam::describe`].
+unsafe extern "C" fn set_number(
+    text: *const c_char,
+    param: *const bindings::kernel_param,
+) -> c_int {
+    // SAFETY: `describe` set this member.
+    let this = unsafe { (*param).__bindgen_anon_1.arg };
+    // SAFETY: It points to a static of that type.
+    let this = unsafe { &*this.cast::<NumberParam>() };
+    from_result(|| {
+        let mut value = 0;
+        // SAFETY: The caller passes a C string.
+        to_result(unsafe { bindings::kstrtouint(text, 0, &mut value) })?;
+        if value < this.least {
+            // SAFETY: The kernel has found the parameter by this C string.
+            let name = unsafe { CStr::from_char_ptr((*param).name) };
+            pr_err!("{name} must be at least {}\n", this.least);
+            return Err(EINVAL);
+        }
+        this.value.store(value, Relaxed);
+        Ok(0)
+    })
+}
+
 struct Operations(bindings::kernel_param_ops);
 
-static OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
+static ADDRESS_OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
     flags: 0,
-    set: Some(set),
+    set: Some(set_address),
     get: None,
+    free: None,
+});
+
+/// Without `KERNEL_PARAM_OPS_FL_NOARG`, the kernel gives `set` no null. It holds one lock for both calls.
+static NUMBER_OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
+    flags: 0,
+    set: Some(set_number),
+    get: Some(bindings::param_get_uint),
     free: None,
 });
 
@@ -132,13 +204,14 @@ static OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
 #[macro_export]
 macro_rules! address_param {
     ($static:ident = $name:literal, $description:literal $(,)?) => {
-        $crate::__param!($static: AddressParam = $name, "address", $description);
+        $crate::__param!($static: AddressParam() = $name, "address", $description);
     };
 }
 
-/// Declares a module parameter that is off unless given, as a static [`FlagParam`].
+/// Declares a module parameter that is on or off, as a static [`FlagParam`]. sysfs shows it.
 ///
-/// It takes what a `bool` parameter of C's does: its bare name, `1`, `y`, `off` and so on.
+/// It takes what a `bool` parameter of C's does: its bare name, `1`, `y`, `off` and so on. It is off by
+/// default, unless `default: true` follows the description.
 ///
 /// [`FlagParam`]: crate::FlagParam
 ///
@@ -154,15 +227,38 @@ macro_rules! address_param {
 #[macro_export]
 macro_rules! flag_param {
     ($static:ident = $name:literal, $description:literal $(,)?) => {
-        $crate::__param!($static: FlagParam = $name, "bool", $description);
+        $crate::flag_param!($static = $name, $description, default: false);
+    };
+    ($static:ident = $name:literal, $description:literal, default: $default:expr $(,)?) => {
+        $crate::__param!($static: FlagParam($default) = $name, "bool", $description);
+    };
+}
+
+/// Declares a `u32` module parameter that root can change in sysfs, as a static [`NumberParam`].
+///
+/// A value below `least` is refused with `EINVAL`, and the log says so. C: `module_param_cb`.
+///
+/// [`NumberParam`]: crate::NumberParam
+///
+/// # Examples
+///
+/// ```
+/// rdma_cm_rs::number_param!(DEPTH = "depth", "Depth of new queues", default: 128, least: 2);
+///
+/// pr_info!("the next queue gets {} entries\n", DEPTH.value());
+/// ```
+#[macro_export]
+macro_rules! number_param {
+    ($static:ident = $name:literal, $description:literal, default: $default:expr, least: $least:expr $(,)?) => {
+        $crate::__param!($static: NumberParam($default, $least) = $name, "uint", $description);
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __param {
-    ($static:ident: $type:ident = $name:literal, $kind:literal, $description:literal) => {
-        static $static: $crate::$type = $crate::$type::new();
+    ($static:ident: $type:ident($($argument:expr),*) = $name:literal, $kind:literal, $description:literal) => {
+        static $static: $crate::$type = $crate::$type::new($($argument),*);
 
         const _: () = {
             #[link_section = "__param"]

@@ -87,7 +87,13 @@ pub(in crate::cm) fn log_end(id: &Summary, qp_num: Option<u32>, cause: Cause) {
     if trace::id_ends_are_wanted() {
         record.trace();
     }
-    ENDS.lock()[cause.outcome() as usize].push(record);
+    let ring = &mut ENDS.lock()[cause.outcome() as usize];
+    // A consumer that waits for its address would otherwise push out every other failure.
+    let repeated = ring.iter_mut().find(|old| record.repeats_bind(old));
+    match repeated {
+        Some(old) => *old = record,
+        None => ring.push(record),
+    }
 }
 
 /// Adds to the record of an id that has ended, if that is still kept. Any context.
@@ -113,6 +119,15 @@ pub(crate) fn log_reject(id: &IdRef, owner: Option<Name<56>>, reason: RejectReas
 }
 
 impl Record {
+    /// Tells whether both are the same failure of one module to bind one address.
+    fn repeats_bind(&self, old: &Self) -> bool {
+        let failure = |it: &Self| match (it.cause.activity, it.cause.ending) {
+            (Activity::Binding, Ending::Failed(error)) => Some((error, it.id.owner, it.id.local)),
+            _ => None,
+        };
+        failure(self).is_some_and(|it| failure(old) == Some(it))
+    }
+
     #[cold]
     fn trace(&self) {
         let id = &self.id;

@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// An address of any family. It prints as `IP:PORT`, or as `ib[GID]:SERVICE`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Address {
     Ip(SocketAddr),
     Ib(IbAddr),

@@ -7,6 +7,7 @@ use core::net::SocketAddr;
 use kernel::{
     error::to_result,
     prelude::*,
+    sync::rcu,
     types::Opaque, //
 };
 
@@ -29,9 +30,17 @@ use crate::{
         Device,
         Transport, //
     },
-    gid_cache::Gid,
+    gid_cache::{
+        CoreAttr,
+        Gid, //
+    },
     sys::{
+        address::addresses,
         bindings,
+        net::{
+            Namespace,
+            NetDevice, //
+        },
         sockaddr::SockAddr,
         trace,
         Name, //
@@ -132,6 +141,25 @@ impl IdRef {
     pub(in crate::cm) fn net(&self) -> *mut kernel::bindings::net {
         // SAFETY: By the invariants the id is valid, and the field never changes.
         unsafe { (*self.as_ptr()).route.addr.dev_addr.net }
+    }
+
+    /// Tells whether the IP address of a bound id has left the netdev or the port that had it.
+    pub(in crate::cm) fn has_lost_address(&self) -> bool {
+        let (Some(transport), Some(local)) = (self.transport(), self.local_addr()) else {
+            return false;
+        };
+        // A bond keeps its addresses when another port takes over, but the GID goes.
+        if transport == Transport::Roce && !self.sgid_attr().is_null() {
+            // SAFETY: By the invariants the id is valid, and it holds a reference to the attribute.
+            return unsafe { CoreAttr::from_ptr(self.sgid_attr()) }.key().netdev == 0;
+        }
+        // SAFETY: By the invariants the id is valid, and it holds a reference to its namespace.
+        let namespace = unsafe { Namespace::from_raw(self.net().cast()) };
+        // SAFETY: By the invariants the id is valid and no query is writing its addresses.
+        let ifindex = unsafe { (*self.as_ptr()).route.addr.dev_addr.bound_dev_if };
+        !NetDevice::by_index(namespace, ifindex).is_ok_and(|netdev| {
+            addresses(&netdev, local.is_ipv4(), &rcu::read_lock()).any(|(ip, _)| ip == local.ip())
+        })
     }
 
     /// Returns the P_Key of an InfiniBand id whose address is resolved: `ib_addr_get_pkey`.

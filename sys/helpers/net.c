@@ -4,6 +4,7 @@
 #include <linux/if_vlan.h>
 #include <linux/netdevice.h>
 #include <linux/nsproxy.h>
+#include <net/net_namespace.h>
 
 void rdma_rs_helper_netdev_hold(struct net_device *dev, netdevice_tracker *tracker)
 {
@@ -80,6 +81,15 @@ void rdma_rs_helper_put_net(struct net *net)
 unsigned int rdma_rs_helper_net_inum(const struct net *net)
 {
 	return net->ns.inum;
+}
+
+bool rdma_rs_helper_net_nonlocal_bind(const struct net *net, bool ipv6)
+{
+#if IS_ENABLED(CONFIG_IPV6)
+	if (ipv6)
+		return READ_ONCE(net->ipv6.sysctl.ip_nonlocal_bind);
+#endif
+	return !ipv6 && READ_ONCE(net->ipv4.sysctl_ip_nonlocal_bind);
 }
 
 struct net *rdma_rs_helper_current_net(void)
