@@ -132,6 +132,7 @@ target_changes() {
 		mark_log
 		verify "${disks[0]}" 8192:100
 		expect_fail log_has "$H: nvme"
+		expect_eq "$(($(sums "$HOST_QUEUES" WAITS) > 0))" $((depth < 100)) "whether requests have waited"
 	done
 }
 
@@ -182,14 +183,14 @@ one_transport() {
 	join
 	modprobe nvme-rdma
 	[ ! -e /sys/module/nvme_rdma ] || fail "nvme-rdma has loaded"
-	expect_log "is the RDMA transport of the NVMe host, so nvme-rdma stays unloaded"
+	expect_log "is the RDMA transport, so nvme_rdma stays unloaded"
 	shows cm_id '\[nvme_rdma_rs\]' || fail "the controller is not ours"
 	# That ends the controller.
 	rmmod "$H"
 	[ ! -e "$controller" ] || fail "the controller is still there"
 	load nvme_rdma
 	expect_fail modprobe "$H" 2>/dev/null
-	expect_log "unload nvme-rdma first"
+	expect_log "unload nvme_rdma first"
 	expect_eq "$(modinfo -F alias "$H")" ""
 }
 

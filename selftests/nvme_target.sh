@@ -219,11 +219,11 @@ refused() {
 
 bad_ports() {
 	target
-	refused "no RDMA device has 198.18.9.9:4420" 198.18.9.9
+	refused "198.18.9.9:4420: no netdev has the address" 198.18.9.9
 	refused "give no IP address" 192.0.2.x
 	refused "give no IP address" "${IP[rxe]}" addr_trsvcid=70000
 	serve "${IP[rxe]}"
-	refused "cannot listen on ${IP[rxe]}:4420: EADDRINUSE" "${IP[rxe]}"
+	refused "cannot listen on ${IP[rxe]}:4420: another listener has the port" "${IP[rxe]}"
 	expect_fail rmmod "$M" 2>/dev/null
 }
 
@@ -231,9 +231,13 @@ bad_loads() {
 	mark_log
 	expect_fail modprobe "$M" srq_size=255 2>/dev/null
 	expect_log "srq_size must be at least 256"
+	modprobe "$M"
+	modprobe nvmet-rdma
+	expect_log "is the RDMA transport, so nvmet_rdma stays unloaded"
+	rmmod "$M"
 	load nvmet_rdma
 	expect_fail modprobe "$M" 2>/dev/null
-	expect_log "unload nvmet-rdma first"
+	expect_log "unload nvmet_rdma first"
 	expect_eq "$(modinfo -F alias "$M")" ""
 }
 

@@ -9,6 +9,8 @@
 . "$SELFTESTS/lib/rma.sh"
 # shellcheck source=selftests/lib/programs.sh
 . "$SELFTESTS/lib/programs.sh"
+# shellcheck source=selftests/lib/nvme_tables.sh
+. "$SELFTESTS/lib/nvme_tables.sh"
 
 declare -A NEAR
 # The transports of the target and of the host.

@@ -26,10 +26,14 @@ const EVENT: [u8; SQE_LEN] = {
 /// What is known of the command that has a tag. The pool's place of that number orders the accesses.
 ///
 /// Only a second request for an event can take the place before its answer is read, which ends in a reset.
+#[repr(align(32))]
 struct Pending {
     /// A [`signature`], and after the response [`ANSWERED`], its status and the id.
     state: Atomic<u64>,
     result: Atomic<u64>,
+    /// The tag's share of the queue's counts, in a cache line that its command has anyway.
+    commands: Counter,
+    bytes: Counter,
 }
 
 const ANSWERED: u64 = 1 << 63;
@@ -59,6 +63,9 @@ pub(crate) struct Commands {
     credits: Option<Atomic<i32>>,
     /// Whether its end would be news: it is connected, and has neither failed nor been closed.
     is_open: Atomic<bool>,
+    /// The counts of what is rare.
+    errors: Atomic<u64>,
+    waits: Atomic<u64>,
 }
 
 impl Commands {
@@ -68,6 +75,8 @@ impl Commands {
             pending.push_within_capacity(Pending {
                 state: Atomic::new(0),
                 result: Atomic::new(0),
+                commands: Counter::new(),
+                bytes: Counter::new(),
             })?;
         }
         let is_short = config.id != 0 && config.tags >= config.depth;
@@ -79,8 +88,21 @@ impl Commands {
             // A queue is full with one entry left.
             credits: is_short.then(|| Atomic::new(config.depth as i32 - 1)),
             is_open: Atomic::new(false),
+            errors: Atomic::new(0),
+            waits: Atomic::new(0),
         };
         Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        let sum = |of: fn(&Pending) -> u64| self.pending.iter().map(of).fold(0, u64::wrapping_add);
+        let errors = self.errors.load(Relaxed);
+        Counts {
+            commands: sum(|it| it.commands.get()).wrapping_add(errors),
+            bytes: sum(|it| it.bytes.get()),
+            errors,
+            waits: self.waits.load(Relaxed),
+        }
     }
 
     pub(crate) fn set_open(&self, is_open: bool) {
@@ -104,14 +126,11 @@ impl Commands {
         }
     }
 
+    /// Returns whether there was one left. Either way it must be returned.
     #[inline(always)]
     fn take_credit(&self) -> bool {
         let take = |credits: &Atomic<i32>| credits.fetch_sub(1, Relaxed) > 0;
-        let is_left = self.credits.as_ref().is_none_or(take);
-        if !is_left {
-            self.return_credit();
-        }
-        is_left
+        self.credits.as_ref().is_none_or(take)
     }
 
     #[inline(always)]
@@ -150,12 +169,26 @@ impl ExposureHandler for Commands {
     fn returned(&self, command: Command) {
         self.return_credit();
         let tag = command.as_ref().map_or(EVENT_TAG, Request::tag);
-        let answer = self.pending.get(tag as usize).and_then(Pending::answer);
-        match (answer, command) {
-            (Some((status, result)), Some(request)) => request.complete(status, result),
+        let Some(pending) = self.pending.get(tag as usize) else {
+            return;
+        };
+        match (pending.answer(), command) {
+            // The lowest bit of a status is its phase.
+            (Some((status @ 0..=1, result)), Some(request)) => {
+                pending.commands.add(1);
+                pending.bytes.add(request.len().into());
+                request.complete(status, result);
+            }
+            (Some((status, result)), Some(request)) => {
+                self.errors.add(1, Relaxed);
+                request.complete(status, result);
+            }
             (Some((status, result)), None) => self.ctrl.report_event(status, result),
             // The recovery starts before the drop aborts it, so that its retry waits for a new queue.
-            (None, _command) => self.ended(fmt!("the connection has ended")),
+            (None, command) => {
+                self.errors.add(command.is_some().into(), Relaxed);
+                self.ended(fmt!("the connection has ended"));
+            }
         }
     }
 }
@@ -199,6 +232,12 @@ impl Handler for Receiver {
         let record = || commands.record(tag, response, completion.invalidated());
         if self.pool.answer(qp, tag, record).is_err() {
             commands.fail_for(response.command_id);
+        }
+    }
+
+    fn event(&self, _qp: &Qp<Self>, event: QpEvent) {
+        if let Some(why) = failure_of(event) {
+            self.commands.fail(fmt!("the connection has ended: {why}"));
         }
     }
 }
@@ -256,7 +295,7 @@ impl Sender {
     #[inline(always)]
     pub(crate) fn submit(&self, request: Request) -> Result<(), (Request, Obstacle)> {
         if !self.commands.take_credit() {
-            return Err((request, Obstacle::Busy));
+            return Err((request, self.refused(EBUSY)));
         }
         let Err(PostError { error, buffer, .. }) = self.post(request.tag(), Some(request)) else {
             return Ok(());
@@ -269,7 +308,10 @@ impl Sender {
         let Commands { ctrl, config, .. } = &*self.commands;
         self.commands.return_credit();
         match error {
-            ENOMEM | ENOBUFS | EBUSY => Obstacle::Busy,
+            ENOMEM | ENOBUFS | EBUSY => {
+                self.commands.waits.add(1, Relaxed);
+                Obstacle::Busy
+            }
             // The block layer made it for an adapter with longer transfers.
             EMSGSIZE => Obstacle::Unfit,
             // An earlier failure may have found the controller in a state that allowed no reset.

@@ -18,6 +18,9 @@ mod batch;
 mod bindings;
 mod blk;
 mod ctrl;
+#[path = "../identity.rs"]
+mod identity;
+mod listing;
 mod recovery;
 mod registration;
 mod request;
@@ -33,6 +36,10 @@ pub(crate) mod spec {
 
 pub(crate) use self::{
     ctrl::Ctrl,
+    listing::{
+        Counter,
+        Counts, //
+    },
     registration::Registration,
     request::Request, //
 };
@@ -112,12 +119,20 @@ pub(crate) enum Obstacle {
 /// Its methods that take `&self` run in any context, under the RCU read lock, and must not sleep.
 /// Dropping it may sleep, and is to drop each [`Request`] that it has.
 pub(crate) trait Transport: Send + Sync + Sized + 'static {
+    /// Is called before the transport is registered.
+    fn init();
+
     /// Makes a connection, or tells [`Ctrl::recover`] why not. It may sleep, and runs for several at once.
     fn connect(ctrl: &Arc<Ctrl<Self>>, config: QueueConfig) -> Result<Self>;
 
     fn device(&self) -> &DeviceRef;
 
     fn capacity(&self) -> Capacity;
+
+    fn config(&self) -> &QueueConfig;
+
+    /// Returns what it has done since it was connected.
+    fn counts(&self) -> Counts;
 
     /// Sends a command, or hands that same request back.
     fn submit(&self, request: Request) -> Result<(), (Request, Obstacle)>;

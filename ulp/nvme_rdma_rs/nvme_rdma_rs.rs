@@ -16,6 +16,9 @@ mod fit;
 #[forbid(unsafe_code)]
 mod queue;
 #[forbid(unsafe_code)]
+#[path = "../text.rs"]
+mod text;
+#[forbid(unsafe_code)]
 #[path = "../wire.rs"]
 mod wire;
 
@@ -27,6 +30,7 @@ use self::{
         *, //
     },
     queue::Queue,
+    text::failure_of,
     wire::*,
 };
 use kernel::{
@@ -46,5 +50,13 @@ module! {
     description: "NVMe over RDMA host in Rust",
     license: "GPL",
 }
+
+rdma_cm_rs::flag_param!(
+    REGISTER_ALWAYS = "register_always",
+    "Is accepted for nvme-rdma's sake: memory is always registered",
+    default: true,
+);
+
+const C_MODULE: &CStr = c"nvme_rdma";
 
 type Host = Registration<Queue>;

@@ -83,6 +83,12 @@ fn refusal(reason: &CloseReason) -> Option<Refusal> {
 }
 
 impl Transport for Queue {
+    fn init() {
+        if !REGISTER_ALWAYS.value() {
+            pr_warn!("register_always=N is ignored: it would let a target reach all memory\n");
+        }
+    }
+
     fn connect(ctrl: &Arc<Ctrl<Self>>, config: QueueConfig) -> Result<Self> {
         let log = |why: fmt::Arguments<'_>| ctrl.recover(config.id, fmt!("cannot connect: {why}"));
         let endpoint = Endpoint::new::<Host>(QpType::Rc);
@@ -129,6 +135,14 @@ impl Transport for Queue {
 
     fn capacity(&self) -> Capacity {
         self.sender.fit.capacity
+    }
+
+    fn config(&self) -> &QueueConfig {
+        &self.sender.commands.config
+    }
+
+    fn counts(&self) -> Counts {
+        self.sender.commands.counts()
     }
 
     #[inline(always)]

@@ -10,6 +10,7 @@ use crate::{
     capsule::Capsule,
     fit::Fit,
     link::{
+        hang_up,
         Link,
         QpHandler,
         Queue, //
@@ -18,12 +19,15 @@ use crate::{
         self,
         spec,
         PortConfig,
-        QueueConfig, //
+        QueueConfig,
+        Topic, //
     },
     wire::*,
     Target,
 };
+use core::net::SocketAddr;
 use kernel::{
+    fmt,
     prelude::*,
     sync::{
         new_mutex,
@@ -39,19 +43,26 @@ use rdma_cm_rs::{
         Device,
         DeviceRef, //
     },
-    verbs::*, //
+    verbs::*,
+    Name, //
 };
 
 /// The handler of a port's listener.
 #[derive(Clone)]
 pub(crate) struct Acceptor {
-    id: u16,
     port: nvmet::Port,
     adapters: Adapters,
     wanted: Fit,
     wants_protection: bool,
-    /// The indices of the devices about which the log has been told.
-    reported: Arc<Mutex<KVec<u32>>>,
+    /// The devices about which the log has been told.
+    fitted: Arc<Mutex<KVec<Fitted>>>,
+}
+
+/// What [`Acceptor::fit`] has found for a device.
+struct Fitted {
+    index: u32,
+    name: Name<64>,
+    fit: Option<Fit>,
 }
 
 impl Acceptor {
@@ -62,30 +73,48 @@ impl Acceptor {
         wanted: Fit,
     ) -> Result<Self> {
         Ok(Self {
-            id: config.id,
             port,
             adapters: adapters.clone(),
             wanted,
             wants_protection: config.wants_protection,
-            reported: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+            fitted: Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         })
     }
 
-    pub(crate) fn close_queues(&self) {
-        self.port.close_queues();
+    /// Ends the port's connections, and forgets the device that it was on.
+    pub(crate) fn leave_device(&self, why: fmt::Arguments<'_>) {
+        self.port.close_queues(why);
+        self.fitted.lock().clear();
+    }
+
+    /// Calls `f` with each device's name and sizes. For a wildcard port the first is `*`, with the
+    /// sizes that no device has reduced.
+    pub(crate) fn for_each_fit(&self, f: impl Fn(&CStr, Option<Fit>)) {
+        let fitted = self.fitted.lock();
+        if self.port.is_wildcard() || fitted.is_empty() {
+            f(c"*", Some(self.wanted));
+        }
+        fitted.iter().for_each(|it| f(it.name.as_cstr(), it.fit));
     }
 
     /// Returns the port's sizes on `device`, and logs once what the port does not get there. Sleeps.
     ///
     /// There are none if the operator counts on T10 protection that `device` has.
     pub(crate) fn fit(&self, device: &Device) -> Option<Fit> {
-        let (id, fit) = (self.id, self.wanted.on(device));
+        let (id, fit) = (self.port.id(), self.wanted.on(device));
         let is_refused = self.wants_protection && Limits::of(device).has(Capability::Integrity);
-        let mut reported = self.reported.lock();
-        if !reported.contains(&device.index()) {
+        let (index, name) = (device.index(), device.name());
+        let mut fitted = self.fitted.lock();
+        if !fitted.iter().any(|it| it.index == index && it.name == name) {
+            // It takes the place of a device that has been renamed, or made anew.
+            fitted.retain(|it| it.index != index && it.name != name);
+            let new = Fitted {
+                index,
+                name,
+                fit: (!is_refused).then_some(fit),
+            };
             // Without memory it is only logged again.
-            let _ = reported.push(device.index(), GFP_KERNEL);
-            let name = device.name();
+            let _ = fitted.push(new, GFP_KERNEL);
             if is_refused {
                 pr_err!("port {id}: param_pi_enable is refused: only nvmet-rdma can use the T10 protection of {name}\n");
             } else if self.wants_protection {
@@ -133,6 +162,8 @@ impl Acceptor {
         let config = QueueConfig {
             target: request.local_addr().ok_or(ENOTCONN)?.ip(),
             host: request.peer_addr().ok_or(ENOTCONN)?.ip(),
+            id: wish.id,
+            depth: wish.depth,
             is_admin: wish.is_admin(),
             max_depth: fit.depth,
             mdts: fit.mdts,
@@ -144,23 +175,49 @@ impl Acceptor {
         Ok(CmHandler { queue, _claim })
     }
 
+    /// Logs why a request fails.
+    fn report(&self, peer: Option<SocketAddr>, why: fmt::Arguments<'_>) {
+        if let Some(peer) = peer.filter(|_| self.port.may_log(Topic::Reject)) {
+            pr_err!(
+                "port {}: rejecting host {:?}: {why}\n",
+                self.port.id(),
+                peer.ip()
+            );
+        }
+    }
+
     fn judge(
         &self,
         request: &mut ConnectRequest,
         data: &[u8],
+        report: impl Fn(fmt::Arguments<'_>),
     ) -> Result<(Wish, Limits, CmHandler), Refusal> {
-        let device = request.device().map_err(|_| Refusal::NO_RESOURCES)?;
-        let fit = self.fit(&device).ok_or(Refusal::NO_RESOURCES)?;
+        let lack = |why: fmt::Arguments<'_>| {
+            report(why);
+            Refusal::NO_RESOURCES
+        };
+        let device = request
+            .device()
+            .map_err(|_| lack(fmt!("its adapter has gone")))?;
+        let name = device.name();
+        let fit = self
+            .fit(&device)
+            .ok_or_else(|| lack(fmt!("param_pi_enable is refused on {name}")))?;
         let wish = Wish::parse(data, |id| match u32::from(id) {
             0 => Some(spec::NVME_AQ_DEPTH),
             id => (id <= spec::NVMET_NR_QUEUES).then_some(fit.depth),
-        })?;
-        if request.params().initiator_depth == 0 {
-            return Err(Refusal::READ_DEPTH);
-        }
+        });
+        let wish = wish
+            .and_then(|wish| match request.params().initiator_depth {
+                0 => Err(Refusal::READ_DEPTH),
+                _ => Ok(wish),
+            })
+            .inspect_err(|refusal| report(fmt!("{}", *refusal)))?;
         let handler = self.prepare(request, &device, fit, wish).map_err(|error| {
-            pr_err!("cannot make a queue of depth {}: {error:?}\n", wish.depth);
-            Refusal::NO_RESOURCES
+            lack(fmt!(
+                "{name} cannot make a queue of {}: {error:?}",
+                wish.depth
+            ))
         })?;
         Ok((wish, Limits::of(&device), handler))
     }
@@ -168,24 +225,22 @@ impl Acceptor {
 
 impl ListenHandler for Acceptor {
     fn request(&mut self, mut request: ConnectRequest, data: &[u8]) {
-        let answered: Result = match self.judge(&mut request, data) {
+        let peer = request.peer_addr();
+        let report = |why: fmt::Arguments<'_>| self.report(peer, why);
+        match self.judge(&mut request, data, report) {
             Ok((wish, limits, handler)) => {
                 let granted = wish.granted();
                 let params = ConnParams::new()
                     .depths_for(request.params(), &limits)
                     .responder_resources(0)
                     .private_data(&granted);
-                let connection = request.accept(&params, handler);
-                connection.map(Connection::detach).map_err(Error::from)
+                match request.accept(&params, handler).map_err(Error::from) {
+                    Ok(connection) => connection.detach(),
+                    Err(error) => report(fmt!("the accept has failed: {error:?}")),
+                }
             }
-            Err(refusal) => {
-                pr_debug!("rejecting {:?}: {refusal}\n", request.peer_addr());
-                let rejected = request.reject(&refusal.message(), RejectReason::CONSUMER_DEFINED);
-                rejected.map_err(Error::from)
-            }
-        };
-        if let Err(error) = answered {
-            pr_debug!("cannot answer a request: {error:?}\n");
+            // If that fails too, the host has gone or the drop of the request rejects it.
+            Err(refusal) => _ = request.reject(&refusal.message(), RejectReason::CONSUMER_DEFINED),
         }
     }
 
@@ -205,11 +260,17 @@ struct CmHandler {
 
 impl ConnectionHandler for CmHandler {
     fn event(&mut self, _id: &Id, event: Event<'_>) {
-        if matches!(
-            event,
-            Event::AddrChange | Event::Unreachable | Event::Closing(_)
-        ) {
-            self.queue.close();
+        let queue = &self.queue;
+        match event {
+            Event::AddrChange => hang_up(queue, fmt!("its bond has failed over")),
+            Event::Unreachable => hang_up(queue, fmt!("the next hop has changed")),
+            Event::Closing(CloseReason::Disconnected) => queue.close(),
+            // Any other reason of this end's has been given by now.
+            Event::Closing(CloseReason::Local) => {
+                hang_up(queue, fmt!("the adapter has flushed its requests"))
+            }
+            Event::Closing(reason) => hang_up(queue, fmt!("{}", *reason)),
+            _ => {}
         }
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct SharedReceives {
     pub(crate) srq: Srq<Refiller>,
     /// The room for data in each of its capsules.
     pub(crate) data_size: u32,
+    /// A completion queue has room for just so many.
+    depth: u32,
     pd: Pd,
     index: u32,
 }
@@ -51,23 +53,27 @@ struct Adapter {
 }
 
 impl Adapter {
-    /// There is one for each vector, and another where a later port has larger capsules.
+    /// There is one for each vector, and another where a later port has larger capsules or another depth.
     fn shared_receives(&mut self, fit: &Fit, vector: u32) -> Result<SharedReceives> {
         let most = Limits::of(&self.device).max_srq;
         let (index, data_size) = (vector.checked_rem(most).unwrap_or(0), fit.data_size);
-        let serves = |it: &&SharedReceives| it.index == index && it.data_size >= data_size;
+        let depth = fit.srq_size;
+        let serves = |it: &&SharedReceives| {
+            (it.index, it.depth) == (index, depth) && it.data_size >= data_size
+        };
         if let Some(known) = self.shared.iter().find(serves) {
             return Ok(known.clone());
         }
         let pd = Pd::new::<Target>(&self.device)?;
         let handler = Arc::new(Refiller, GFP_KERNEL)?;
-        let srq = Srq::new(&pd, fit.srq_size, Capsule::segments(data_size), handler)?;
-        for _ in 0..fit.srq_size {
+        let srq = Srq::new(&pd, depth, Capsule::segments(data_size), handler)?;
+        for _ in 0..depth {
             srq.post_recv(Capsule::new(&self.device, data_size)?)?;
         }
         let new = SharedReceives {
             srq,
             data_size,
+            depth,
             pd,
             index,
         };

@@ -59,6 +59,8 @@ pub(crate) struct Context {
     remote: RemoteBuffer,
     /// How many of its bytes have been moved.
     moved: u32,
+    /// How many bytes of data it has, in the capsule or not.
+    pub(crate) len: u32,
     pub(crate) invalidate: Option<u32>,
     is_identify: bool,
     pub(crate) is_signalled: bool,
@@ -79,6 +81,7 @@ impl Context {
                 len: 0,
             },
             moved: 0,
+            len: 0,
             invalidate: None,
             is_identify: false,
             is_signalled: false,
@@ -141,7 +144,8 @@ fn list_in_pieces<'a>(
 
 /// Has the core carry a command out on `range` of its capsule's data, or else of its staging. Sleeps.
 #[inline(always)]
-fn execute(queue: &Queue, request: Request, in_capsule: bool, range: Range<usize>) {
+fn execute(queue: &Queue, mut request: Request, in_capsule: bool, range: Range<usize>) {
+    request.context().len = range.len() as u32;
     let least = request.least_entries(range.len());
     request.execute(queue, |it| it.list(in_capsule, range, least).map(Some));
 }
@@ -166,7 +170,10 @@ pub(crate) fn begin(queue: &Queue, mut command: Command) {
     };
     request.context().invalidate = key.filter(|_| queue.invalidates);
     let (remote, purpose) = match data {
-        Data::None => return request.execute(queue, |_| Ok(None)),
+        Data::None => {
+            request.context().len = 0;
+            return request.execute(queue, |_| Ok(None));
+        }
         Data::InCapsule(range) => return execute(queue, request, true, range),
         Data::FromHost(remote) => (remote, Purpose::FromHost),
         Data::ToHost(remote) => (remote, Purpose::ToHost(request.reads())),
@@ -208,7 +215,8 @@ pub(crate) fn answer(queue: &Queue, mut command: Command) {
     command.response.copy_from_slice(&cqe);
     // The last two bytes are the status.
     if cqe[14..] != [0, 0] {
-        command.remote.len = 0;
+        (command.remote.len, command.len) = (0, 0);
+        queue.outbox.count_error();
     } else if command.is_identify {
         let len = command.left() as usize;
         if let Ok(mut chunks) = command.staging.data().and_then(|it| it.chunks_mut(0..len)) {

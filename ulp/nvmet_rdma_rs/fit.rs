@@ -4,8 +4,8 @@
 
 use crate::{
     capsule::Capsule,
-    module_parameters,
     nvmet::spec::*,
+    SRQ_SIZE,
     USE_SRQ, //
 };
 use kernel::{
@@ -13,7 +13,6 @@ use kernel::{
     prelude::*, //
 };
 use rdma_cm_rs::{
-    compat::value_of,
     device::Device,
     verbs::*, //
 };
@@ -37,7 +36,7 @@ pub(crate) struct Fit {
     pub(crate) depth: u32,
     pub(crate) mdts: u8,
     /// How many transfers the deepest I/O queue has.
-    transfers: u32,
+    pub(crate) transfers: u32,
     /// The depth of a shared receive queue, or 0 if each queue has its own receives.
     pub(crate) srq_size: u32,
 }
@@ -62,7 +61,7 @@ impl Fit {
             mdts: MAX_MDTS,
             transfers: IO_TRANSFERS.min(depth),
             srq_size: match USE_SRQ.value() {
-                true => value_of(&module_parameters::srq_size),
+                true => SRQ_SIZE.value(),
                 false => 0,
             },
         }

@@ -12,6 +12,7 @@ use crate::{
         Adapters,
         SharedReceives, //
     },
+    address::Address,
     barrier::{
         self,
         Barrier, //
@@ -32,20 +33,26 @@ use crate::{
     nvmet::{
         self,
         PortConfig,
+        Topic,
         Transport, //
     },
     outbox::{
         self,
+        Counts,
         Job,
         Outbox, //
     },
     port::Port,
-    staging::Pool, //
+    staging::Pool,
+    text::failure_of,
     wire::SQE_LEN,
 };
 use core::mem;
 use kernel::{
+    fmt,
     prelude::*,
+    seq_file::SeqFile,
+    seq_print,
     sync::{
         atomic::{
             Atomic,
@@ -59,7 +66,6 @@ use rdma_cm_rs::{
     cm::Id,
     compat::{
         new_spinlock_irq,
-        value_of,
         SpinLockIrq,
         ESHUTDOWN, //
     },
@@ -101,6 +107,8 @@ pub(crate) struct Link {
     credit: Atomic<i32>,
     /// Whether a response was flushed. A shared receive queue may give no other sign of the end.
     flushed: Atomic<bool>,
+    /// Whether the reason for its end has been given.
+    is_explained: Atomic<bool>,
     #[pin]
     lists: SpinLockIrq<Lists>,
     #[pin]
@@ -132,6 +140,7 @@ impl Link {
             invalidates: Limits::of(device).has(Capability::MemoryManagement),
             credit: Atomic::new(sizes.depth as i32),
             flushed: Atomic::new(false),
+            is_explained: Atomic::new(false),
             lists <- new_spinlock_irq!(Lists {
                 idle: KVec::with_capacity(most, GFP_KERNEL)?,
                 unmade: most,
@@ -144,11 +153,34 @@ impl Link {
     }
 }
 
-/// Ends the queue, with its controller unless it was ending anyway.
-pub(crate) fn give_up(queue: &Queue, why: kernel::fmt::Arguments<'_>) {
-    if queue.is_open() && !queue.id.is_closed() {
-        pr_err!("host {:?}: {why}\n", queue.config().host);
-        queue.fail();
+/// Tells the log and `connection_history` why the connection ends. Only the first reason counts.
+#[cold]
+fn explain(queue: &Queue, why: fmt::Arguments<'_>) {
+    if queue.is_explained.xchg(true, Relaxed) {
+        return;
+    }
+    let (port, config) = (queue.port(), queue.config());
+    if port.may_log(Topic::End) {
+        pr_warn!(
+            "port {}: ending queue {} of host {:?}: {why}\n",
+            port.id(),
+            config.id,
+            config.host
+        );
+    }
+    queue.id.close_because(why);
+}
+
+/// Ends the queue, and says why even if a flush has ended it first.
+pub(crate) fn hang_up(queue: &Queue, why: fmt::Arguments<'_>) {
+    explain(queue, why);
+    queue.close();
+}
+
+/// Ends the queue with its controller, unless it was ending anyway.
+pub(crate) fn give_up(queue: &Queue, why: fmt::Arguments<'_>) {
+    if !queue.id.is_closed() {
+        queue.fail(why);
     }
 }
 
@@ -221,20 +253,42 @@ impl Transport for Link {
     type Port = Port;
     type Context = Context;
 
+    const PORT_COLUMNS: &str = Port::COLUMNS;
+    const QUEUE_COLUMNS: &str = "DEV COMMANDS BYTES ERRORS WAITS";
+
     fn init() -> Result<Adapters> {
-        if value_of(&crate::module_parameters::srq_size) < 256 {
-            pr_err!("srq_size must be at least 256\n");
-            return Err(EINVAL);
-        }
         Adapters::new()
     }
 
-    fn add_port(adapters: &Adapters, port: nvmet::Port, config: &mut PortConfig) -> Result<Port> {
-        Port::new(adapters, port, config)
+    fn add_port(
+        adapters: &Adapters,
+        port: nvmet::Port,
+        address: Address,
+        config: &mut PortConfig,
+    ) -> Result<Port> {
+        Port::new(adapters, port, address, config)
     }
 
     fn tend_port(port: &Port) {
         port.tend();
+    }
+
+    fn list_port(port: &Port, file: &SeqFile) {
+        port.list(file);
+    }
+
+    fn list(&self, file: &SeqFile) {
+        let Counts {
+            commands,
+            bytes,
+            errors,
+            waits,
+        } = self.outbox.counts();
+        seq_print!(
+            file,
+            "{} {commands} {bytes} {errors} {waits}",
+            self.device.name()
+        );
     }
 
     fn respond(queue: &Queue, mut command: Command) {
@@ -271,8 +325,11 @@ impl Transport for Link {
         queue.pool.trim();
     }
 
-    fn disconnect(&self) {
-        self.id.close();
+    fn disconnect(queue: &Queue, why: Option<fmt::Arguments<'_>>) {
+        match why {
+            Some(why) if !queue.id.is_closed() => explain(queue, why),
+            _ => queue.id.close(),
+        }
     }
 
     fn release(&self) {
@@ -357,14 +414,15 @@ impl Handler for QpHandler {
     }
 
     fn event(&self, _qp: &Qp<Self>, event: QpEvent) {
-        match (event, self.queue.as_ref()) {
-            (QpEvent::CommunicationEstablished, Some(queue)) => queue.id.notify_established(),
+        let Some(queue) = self.queue.as_ref() else {
+            return;
+        };
+        if event == QpEvent::CommunicationEstablished {
+            queue.id.notify_established();
+        } else if let Some(why) = failure_of(event) {
             // Not its controller: siw also says so when a host that is resetting leaves in mid-send,
             // and that host still needs its admin queue.
-            (QpEvent::Fatal | QpEvent::RequestError | QpEvent::AccessError, Some(queue)) => {
-                queue.close()
-            }
-            _ => {}
+            hang_up(queue, fmt!("{why}"));
         }
     }
 }

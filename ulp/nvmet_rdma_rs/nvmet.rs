@@ -13,9 +13,13 @@
 
 #[path = "../bindings.rs"]
 mod bindings;
+#[path = "../identity.rs"]
+mod identity;
+mod listing;
 mod port;
 mod preempt;
 mod queue;
+mod ratelimit;
 mod registry;
 mod request;
 mod slot;
@@ -43,7 +47,8 @@ pub(crate) mod spec {
 pub(crate) use {
     port::{
         Port,
-        PortConfig, //
+        PortConfig,
+        Topic, //
     },
     queue::{
         Queue,
@@ -56,10 +61,14 @@ pub(crate) use {
     },
 };
 
+use crate::address::Address;
 use core::ptr;
+use identity::Identity;
 use kernel::{
     error::to_result,
+    fmt,
     prelude::*,
+    seq_file::SeqFile,
     sync::{
         atomic::{
             Atomic,
@@ -68,6 +77,7 @@ use kernel::{
         Arc, //
     },
 };
+use rdma_cm_rs::debugfs::Dir;
 use workqueues::Workqueues;
 
 /// An RDMA transport. A value is its part of one queue.
@@ -79,11 +89,20 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     /// What it keeps with each command. It is dropped in any context.
     type Context: Send + 'static;
 
+    /// The heads of what [`Self::list_port`] and [`Self::list`] print.
+    const PORT_COLUMNS: &str;
+    const QUEUE_COLUMNS: &str;
+
     /// Is called before the transport is registered.
     fn init() -> Result<Self::Shared>;
 
     /// Enables a port, and fills in the sizes that `config` lacks. May sleep.
-    fn add_port(shared: &Self::Shared, port: Port, config: &mut PortConfig) -> Result<Self::Port>;
+    fn add_port(
+        shared: &Self::Shared,
+        port: Port,
+        address: Address,
+        config: &mut PortConfig,
+    ) -> Result<Self::Port>;
 
     /// Is called every second while the port is enabled. May sleep.
     fn tend_port(port: &Self::Port);
@@ -92,6 +111,12 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     /// command.
     fn tend(queue: &Arc<Queue<Self>>);
 
+    /// Prints the port's rows in debugfs. May sleep.
+    fn list_port(port: &Self::Port, file: &SeqFile);
+
+    /// Prints its columns of the queue's row. May sleep, but not wait for a command.
+    fn list(&self, file: &SeqFile);
+
     /// Takes back a command that has its completion. Any context.
     fn respond(queue: &Arc<Queue<Self>>, command: Command<Self>);
 
@@ -99,7 +124,9 @@ pub(crate) trait Transport: Send + Sync + Sized + 'static {
     fn resume(queue: &Arc<Queue<Self>>);
 
     /// Starts to end the connection, as the queue is closed. Any context.
-    fn disconnect(&self);
+    ///
+    /// There is no reason after [`Queue::close`].
+    fn disconnect(queue: &Arc<Queue<Self>>, why: Option<fmt::Arguments<'_>>);
 
     /// Follows that. It drops every [`Command`] and [`Request`] that the transport has, and sees to
     /// it that those which come back later are dropped too. May sleep.
@@ -117,12 +144,14 @@ static SHARED: Atomic<*const c_void> = Atomic::new(ptr::null());
 /// `operations` are registered, and [`SHARED`] points to `_shared`.
 pub(crate) struct Registration<T: Transport> {
     operations: KBox<bindings::nvmet_fabrics_ops>,
+    _files: Dir,
     /// Dropping it waits for the end of every queue.
     _workqueues: Workqueues,
     _shared: KBox<T::Shared>,
+    _identity: Identity,
 }
 
-// SAFETY: Any task may unregister the operations, and the rest is `Send`.
+// SAFETY: Any task may unregister the operations and the notifier, and the rest is `Send`.
 unsafe impl<T: Transport> Send for Registration<T> {}
 // SAFETY: It has no methods that take `&self`.
 unsafe impl<T: Transport> Sync for Registration<T> {}
@@ -149,7 +178,10 @@ impl<T: Transport> Registration<T> {
 
 impl<T: Transport> kernel::Module for Registration<T> {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        let _identity = Identity::claim(module)?;
         registry::init()?;
+        // SAFETY: That call succeeds only once. The result is dropped as the module unloads.
+        let _files = unsafe { listing::create::<T>() }?;
         // SAFETY: That call succeeds only once.
         let _workqueues = unsafe { Workqueues::create() }?;
         let _shared = KBox::new(T::init()?, GFP_KERNEL)?;
@@ -161,14 +193,16 @@ impl<T: Transport> kernel::Module for Registration<T> {
         let operations = KBox::new(operations, GFP_KERNEL)?;
         // SAFETY: They are valid, and stay in place until `drop` has unregistered them.
         to_result(unsafe { bindings::nvmet_register_transport(&*operations) }).map_err(|_| {
-            pr_err!("the NVMe target has an RDMA transport already: unload nvmet-rdma first\n");
+            pr_err!("the NVMe target has an RDMA transport already\n");
             EBUSY
         })?;
         // INVARIANT: They were just registered, and the pointer was stored above.
         Ok(Self {
             operations,
+            _files,
             _workqueues,
             _shared,
+            _identity,
         })
     }
 }

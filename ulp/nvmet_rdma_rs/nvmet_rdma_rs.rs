@@ -14,6 +14,8 @@ mod accept;
 #[forbid(unsafe_code)]
 mod adapter;
 #[forbid(unsafe_code)]
+mod address;
+#[forbid(unsafe_code)]
 mod barrier;
 #[forbid(unsafe_code)]
 mod capsule;
@@ -30,6 +32,9 @@ mod port;
 #[forbid(unsafe_code)]
 mod staging;
 #[forbid(unsafe_code)]
+#[path = "../text.rs"]
+mod text;
+#[forbid(unsafe_code)]
 #[path = "../wire.rs"]
 mod wire;
 
@@ -40,14 +45,16 @@ module! {
     name: "nvmet_rdma_rs",
     description: "NVMe over RDMA target in Rust",
     license: "GPL",
-    params: {
-        srq_size: u32 {
-            default: 1024,
-            description: "Depth of each shared receive queue, at least 256",
-        },
-    },
 }
 
 rdma_cm_rs::flag_param!(USE_SRQ = "use_srq", "Receive through shared receive queues");
+rdma_cm_rs::number_param!(
+    SRQ_SIZE = "srq_size",
+    "Depth of the shared receive queues of ports that are enabled later, at least 256",
+    default: 1024,
+    least: 256,
+);
+
+const C_MODULE: &CStr = c"nvmet_rdma";
 
 type Target = nvmet::Registration<link::Link>;

@@ -29,7 +29,7 @@ use rdma_cm_rs::{
 };
 
 /// One response in this many asks for a completion, which brings the commands of all back.
-const SIGNAL_EVERY: u32 = 16;
+const SIGNAL_EVERY: u64 = 16;
 
 /// Where a response has its SQHD.
 const SQHD: core::ops::Range<usize> = 8..10;
@@ -55,13 +55,25 @@ impl SendBuffer for Job {
     }
 }
 
+/// What a queue has done. It is counted under a lock that each response takes anyway.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Counts {
+    /// Those that have their response.
+    pub(crate) commands: u64,
+    /// The data of those that have succeeded.
+    pub(crate) bytes: u64,
+    pub(crate) errors: u64,
+    /// The jobs that have had to wait for room in the send queue.
+    pub(crate) waits: u64,
+}
+
 struct Line {
     /// Oldest first. It has room for every command until the queue is closed, and then for none.
     waiting: KVec<Job>,
     /// Whether the one before those is being posted, by [`flush`].
     is_posting: bool,
     head: u16,
-    responses: u32,
+    counts: Counts,
 }
 
 // Jobs are moved in and out, and never pinned.
@@ -70,6 +82,12 @@ impl Unpin for Line {}
 impl Line {
     fn is_empty(&self) -> bool {
         self.waiting.is_empty() && !self.is_posting
+    }
+
+    /// Puts `job` at the end, or hands it back if the queue is closed.
+    fn join(&mut self, job: Job) -> Option<Job> {
+        self.counts.waits += 1;
+        self.waiting.push_within_capacity(job).err().map(|it| it.0)
     }
 }
 
@@ -87,9 +105,18 @@ impl Outbox {
                 waiting: KVec::with_capacity(commands, GFP_KERNEL)?,
                 is_posting: false,
                 head: 0,
-                responses: 0,
+                counts: Counts::default(),
             }),
         })
+    }
+
+    pub(crate) fn counts(&self) -> Counts {
+        self.line.lock().counts
+    }
+
+    #[cold]
+    pub(crate) fn count_error(&self) {
+        self.line.lock().counts.errors += 1;
     }
 
     /// Drops the jobs that wait, and all that would.
@@ -163,7 +190,7 @@ fn refuse(queue: &Queue, refused: PostError<Job>) {
 
 /// Puts `job` at the end of the line, or drops it if the queue is closed. Any context.
 fn defer(queue: &Queue, job: Job) {
-    let refused = queue.outbox.line.lock().waiting.push_within_capacity(job);
+    let refused = queue.outbox.line.lock().join(job);
     drop(refused);
     queue.wake();
 }
@@ -194,8 +221,10 @@ pub(crate) fn respond(queue: &Queue, mut command: Command) {
         command.response[SQHD].copy_from_slice(&line.head.to_le_bytes());
     }
     // An idle queue keeps its last unsignalled commands, with all their memory.
-    command.is_signalled = command.staging.is_pooled() || line.responses % SIGNAL_EVERY == 0;
-    line.responses = line.responses.wrapping_add(1);
+    command.is_signalled = command.staging.is_pooled() || line.counts.commands % SIGNAL_EVERY == 0;
+    let counts = &mut line.counts;
+    counts.commands = counts.commands.wrapping_add(1);
+    counts.bytes = counts.bytes.wrapping_add(command.len.into());
 
     // A job that waits has a run of `flush` coming, at the latest when there is room.
     let job = match line.is_empty() {
@@ -209,7 +238,7 @@ pub(crate) fn respond(queue: &Queue, mut command: Command) {
             }
         },
     };
-    let refused = line.waiting.push_within_capacity(job);
+    let refused = line.join(job);
     drop(line);
     drop(refused);
 }

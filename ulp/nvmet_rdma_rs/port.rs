@@ -5,6 +5,7 @@
 use crate::{
     accept::Acceptor,
     adapter::Adapters,
+    address::Address,
     capsule::MAX_DATA_SIZE,
     fit::Fit,
     nvmet::{
@@ -14,11 +15,18 @@ use crate::{
     },
     Target, //
 };
-use core::net::SocketAddr;
+use core::mem;
 use kernel::{
+    fmt,
     page::PAGE_SIZE,
     prelude::*,
+    seq_file::SeqFile,
+    seq_print,
     sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
         new_mutex,
         Mutex, //
     }, //
@@ -26,17 +34,45 @@ use kernel::{
 use rdma_cm_rs::{
     cm::*,
     compat::{
+        EADDRINUSE,
         EADDRNOTAVAIL,
         EOPNOTSUPP, //
     },
+    net::Namespace,
     verbs::QpType, //
 };
 
+/// Why a port cannot listen.
+struct Obstacle(Error);
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            ENXIO => f.write_str("there is no such netdev"),
+            EADDRNOTAVAIL => f.write_str("no netdev has the address"),
+            ENODEV => f.write_str("no RDMA device has the address"),
+            EADDRINUSE => f.write_str("another listener has the port"),
+            error => write!(f, "{error:?}"),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Post {
+    listener: Option<Listener>,
+    /// The index of the device that it has listened on last.
+    device: Option<u32>,
+}
+
 pub(crate) struct Port {
     id: u16,
-    address: SocketAddr,
+    address: Address,
+    /// `param_mdts`, which the core applies.
+    mdts: Option<u8>,
     acceptor: Acceptor,
-    listener: Pin<KBox<Mutex<Option<Listener>>>>,
+    post: Pin<KBox<Mutex<Post>>>,
+    /// The errno of the [`Obstacle`] that it waits for, or 0. It can be read while a device holds `post` up.
+    waits_for: Atomic<i32>,
 }
 
 /// Gives a setting its default or its limit, and returns it.
@@ -49,12 +85,15 @@ fn settle(setting: &mut Option<u32>, name: &str, default: u32, most: u32) -> u32
 }
 
 impl Port {
+    pub(crate) const COLUMNS: &str =
+        "PORT ADDRESS STATE DEV INLINE DEPTH MAX_TRANSFER TRANSFERS SRQ CAUSE";
+
     pub(crate) fn new(
         adapters: &Adapters,
         port: nvmet::Port,
+        address: Address,
         config: &mut PortConfig,
     ) -> Result<Self> {
-        let (id, address) = (config.id, config.address);
         let (size, depth) = (&mut config.inline_data_size, &mut config.max_queue_size);
         let data_size = settle(
             size,
@@ -67,44 +106,130 @@ impl Port {
         // The core raises it so.
         let wanted = Fit::wanted(data_size, max_depth.max(NVMET_MIN_QUEUE_SIZE));
         let this = Self {
-            id,
+            id: port.id(),
             address,
+            mdts: config.mdts,
             acceptor: Acceptor::new(port, config, adapters, wanted)?,
-            listener: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
+            post: KBox::pin_init(new_mutex!(Post::default()), GFP_KERNEL)?,
+            waits_for: Atomic::new(0),
         };
-        let listener = this.listen().inspect_err(|error| match *error {
-            ENODEV | EADDRNOTAVAIL => pr_err!("port {id}: no RDMA device has {address:?}\n"),
-            _ => pr_err!("port {id}: cannot listen on {address:?}: {error:?}\n"),
-        })?;
-        // A wildcard port learns of its devices from the hosts' requests.
-        if let Ok(device) = listener.device() {
-            this.acceptor.fit(&device).ok_or(EOPNOTSUPP)?;
+        let may_wait = Namespace::initial().allows_nonlocal_bind(this.address.ip());
+        let listened = this.listen(&mut this.post.lock());
+        match listened {
+            Ok(true) => {}
+            Ok(false) => return Err(EOPNOTSUPP),
+            Err(error @ (ENXIO | EADDRNOTAVAIL | ENODEV)) if may_wait => this.wait_for(error),
+            Err(error) => {
+                pr_err!(
+                    "port {}: cannot listen on {}: {}\n",
+                    this.id,
+                    this.address,
+                    Obstacle(error)
+                );
+                return Err(if error == ENXIO { EINVAL } else { error });
+            }
         }
-        *this.listener.lock() = Some(listener);
         Ok(this)
     }
 
-    fn listen(&self) -> Result<Listener> {
+    fn bind(&self) -> Result<Bound> {
+        let (address, ip) = (self.address.resolve()?, self.address.ip());
+        let is_ours = ip.is_unspecified() || Namespace::initial().has_address(ip);
         let endpoint = Endpoint::new::<Target>(QpType::Rc)?;
         endpoint.set_af_only(true)?;
-        // Hosts ask for all their queues at once, and one reject fails a whole controller.
-        let listener = endpoint
-            .bind(self.address)?
-            .listen(Listener::MAX_BACKLOG, self.acceptor.clone())?;
-        pr_info!("port {}: listening on {:?}\n", self.id, self.address);
-        Ok(listener)
+        endpoint.bind(address).map_err(|error| match error {
+            // rdma_cm says so too where one of two listeners on a port is a wildcard.
+            EADDRNOTAVAIL if is_ours => EADDRINUSE,
+            error => error,
+        })
     }
 
-    /// Listens again, if the address has moved or its device is back.
+    /// Returns whether it can serve hosts there. If not, it rejects them.
+    fn listen(&self, post: &mut Post) -> Result<bool> {
+        let bound = self.bind()?;
+        // A wildcard port has none. It learns of its devices from the hosts' requests.
+        let device = bound.device().ok();
+        let index = device.as_ref().map(|it| it.index());
+        if mem::replace(&mut post.device, index) != index {
+            self.acceptor
+                .leave_device(fmt!("the address has moved to another adapter"));
+        }
+        // Hosts ask for all their queues at once, and one reject fails a whole controller.
+        let listener = bound.listen(Listener::MAX_BACKLOG, self.acceptor.clone())?;
+        // Except on RoCE, rdma_cm takes a link-local address on trust.
+        if listener.has_lost_address() {
+            return Err(EADDRNOTAVAIL);
+        }
+        post.listener = Some(listener);
+        let serves = device.is_none_or(|it| self.acceptor.fit(&it).is_some());
+        self.waits_for.store(0, Relaxed);
+        pr_info!("port {}: listening on {}\n", self.id, self.address);
+        Ok(serves)
+    }
+
+    /// Logs each cause once, however long it lasts.
+    fn wait_for(&self, error: Error) {
+        if self.waits_for.xchg(error.to_errno(), Relaxed) != error.to_errno() {
+            pr_warn!(
+                "port {}: waiting to listen on {}: {}\n",
+                self.id,
+                self.address,
+                Obstacle(error)
+            );
+        }
+    }
+
+    /// Follows the address.
+    ///
+    /// Connections outlast an address that is only deleted, since it may be back in a moment.
     pub(crate) fn tend(&self) {
-        let mut listener = self.listener.lock();
-        if let Some(old) = listener.take_if(|it| it.is_closed()) {
+        let mut post = self.post.lock();
+        if let Some(old) = post
+            .listener
+            .take_if(|it| it.is_closed() || it.has_lost_address())
+        {
+            let is_closed = old.is_closed();
             drop(old);
-            pr_info!("port {}: {:?} has gone or moved\n", self.id, self.address);
-            self.acceptor.close_queues();
+            pr_info!("port {}: {} has gone or moved\n", self.id, self.address);
+            if is_closed {
+                self.acceptor.leave_device(fmt!(
+                    "the port's adapter has gone, or its bond has failed over"
+                ));
+            }
         }
-        if listener.is_none() {
-            *listener = self.listen().ok();
+        if post.listener.is_none() {
+            if let Err(error) = self.listen(&mut post) {
+                self.wait_for(error);
+            }
         }
+    }
+
+    /// Prints a row for each device that it has been fitted to. A wildcard port has one more.
+    pub(crate) fn list(&self, file: &SeqFile) {
+        let (id, address) = (self.id, &self.address);
+        let errno = self.waits_for.load(Relaxed);
+        if errno != 0 {
+            let cause = Obstacle(Error::from_errno(errno));
+            return seq_print!(file, "{id} {address} waiting - - - - - - {cause}\n");
+        }
+        self.acceptor.for_each_fit(|device, fit| match fit {
+            Some(mut fit) => {
+                fit.mdts = fit.mdts.min(self.mdts.unwrap_or(u8::MAX));
+                let Fit {
+                    data_size,
+                    depth,
+                    transfers,
+                    srq_size,
+                    ..
+                } = fit;
+                let len = fit.transfer_len();
+                seq_print!(file, "{id} {address} listening {device} ");
+                seq_print!(file, "{data_size} {depth} {len} {transfers} {srq_size} -\n");
+            }
+            None => seq_print!(
+                file,
+                "{id} {address} rejecting {device} - - - - - param_pi_enable is refused\n"
+            ),
+        });
     }
 }

@@ -2,7 +2,10 @@
 
 //! The module: its registration, and the list of its controllers.
 
-use super::*;
+use super::{
+    identity::Identity,
+    *, //
+};
 use kernel::{
     sync::global_lock,
     time::{
@@ -10,9 +13,7 @@ use kernel::{
         Delta, //
     },
 };
-
-/// The name of the kernel's own transport.
-const RIVAL: &CStr = c"nvme_rdma";
+use rdma_cm_rs::debugfs::Dir;
 
 /// Those that it takes too, beyond the options of every transport.
 const OPTIONS: u32 = {
@@ -47,73 +48,15 @@ pub(super) static MODULE: Atomic<*mut bindings::module> = Atomic::new(ptr::null_
 /// `operations` are registered.
 pub(crate) struct Registration<T> {
     operations: KBox<Opaque<bindings::nvmf_transport_ops>>,
-    _guard: RivalGuard,
+    _files: Dir,
+    _identity: Identity,
     _transport: core::marker::PhantomData<T>,
 }
 
-// SAFETY: Any task may unregister both.
+// SAFETY: Any task may undo what it has registered.
 unsafe impl<T> Send for Registration<T> {}
 // SAFETY: It has no methods that take `&self`.
 unsafe impl<T> Sync for Registration<T> {}
-
-/// Keeps [`RIVAL`] from loading. The core asks for that at each connect, and would register both.
-///
-/// # Invariants
-///
-/// The block is registered.
-struct RivalGuard(KBox<Opaque<bindings::notifier_block>>);
-
-impl RivalGuard {
-    fn new(module: *mut bindings::module) -> Result<Self> {
-        let block = bindings::notifier_block {
-            notifier_call: Some(Self::notify),
-            next: ptr::null_mut(),
-            priority: c_int::MAX,
-        };
-        let block = KBox::new(Opaque::new(block), GFP_KERNEL)?;
-        // SAFETY: It stays in place until `drop` has unregistered it.
-        to_result(unsafe { bindings::register_module_notifier(block.get()) })?;
-        // INVARIANT: It was just registered.
-        let this = Self(block);
-        // SAFETY: A module is in `/sys/module` before its init runs, and that set is never freed.
-        let rival =
-            unsafe { bindings::kset_find_obj((*module).mkobj.kobj.kset, RIVAL.as_char_ptr()) };
-        if rival.is_null() {
-            return Ok(this);
-        }
-        // SAFETY: That call took a reference.
-        unsafe { bindings::kobject_put(rival) };
-        pr_err!("the NVMe host has an RDMA transport already: unload nvme-rdma first\n");
-        Err(EBUSY)
-    }
-
-    /// # Safety
-    ///
-    /// `module` is valid.
-    unsafe extern "C" fn notify(
-        _: *mut bindings::notifier_block,
-        state: c_ulong,
-        module: *mut c_void,
-    ) -> c_int {
-        // SAFETY: The caller vouches for it, and its name does not change.
-        let name = unsafe { &(*module.cast::<bindings::module>()).name };
-        if state != bindings::module_state_MODULE_STATE_COMING as c_ulong
-            || !name.starts_with(RIVAL.to_bytes_with_nul())
-        {
-            return bindings::NOTIFY_DONE as c_int;
-        }
-        pr_info!("is the RDMA transport of the NVMe host, so nvme-rdma stays unloaded\n");
-        // modprobe takes that error for a success, so a script that loads it goes on.
-        (bindings::NOTIFY_STOP_MASK | (bindings::NOTIFY_OK + bindings::EEXIST)) as c_int
-    }
-}
-
-impl Drop for RivalGuard {
-    fn drop(&mut self) {
-        // SAFETY: It is registered by the type invariants.
-        unsafe { bindings::unregister_module_notifier(self.0.get()) };
-    }
-}
 
 impl<T: Transport> kernel::Module for Registration<T> {
     fn init(module: &'static ThisModule) -> Result<Self> {
@@ -121,7 +64,11 @@ impl<T: Transport> kernel::Module for Registration<T> {
         first.map_err(|_| EINVAL)?;
         // SAFETY: Only one call gets here, and the lock is not yet in use.
         unsafe { CONTROLLERS.init() };
-        let _guard = RivalGuard::new(module.as_ptr())?;
+        let _identity = Identity::claim(module)?;
+        T::init();
+        // SAFETY: It is dropped with the result, as the module unloads.
+        let _files = unsafe { Dir::create(c"nvme_rdma_rs") }?;
+        _files.add_listing::<listing::Queues<T>>(c"queues");
         let operations = bindings::nvmf_transport_ops {
             entry: Default::default(),
             module: module.as_ptr(),
@@ -136,7 +83,8 @@ impl<T: Transport> kernel::Module for Registration<T> {
         // INVARIANT: They were just registered.
         Ok(Self {
             operations,
-            _guard,
+            _files,
+            _identity,
             _transport: Default::default(),
         })
     }

@@ -160,6 +160,13 @@ impl Request {
         unsafe { (*self.0.as_ptr()).tag as u32 }
     }
 
+    /// Returns the length of its data.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> u32 {
+        // SAFETY: By the type invariants that is valid.
+        unsafe { (*pdu(self.0.as_ptr())).len }
+    }
+
     /// Returns its command, which lacks a descriptor and a lasting id, and its data.
     #[inline(always)]
     pub(crate) fn parts(&mut self) -> (&[u8; SQE_LEN], Option<Data<'_>>) {

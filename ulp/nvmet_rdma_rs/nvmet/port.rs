@@ -4,18 +4,23 @@
 
 use super::{
     bindings,
+    listing::{
+        ListedPort,
+        PORTS, //
+    },
+    ratelimit::RateLimit,
     registry,
     workqueues,
     Transport,
     SHARED, //
 };
-use core::{
-    mem,
-    net::SocketAddr, //
-};
+use crate::address::Address;
+use core::mem;
 use kernel::{
     error::from_result,
+    fmt,
     prelude::*,
+    seq_file::SeqFile,
     sync::{
         atomic::{
             Atomic,
@@ -37,14 +42,12 @@ use kernel::{
         WorkItem, //
     },
 };
-use rdma_cm_rs::net::Namespace;
 
 /// What the operator has set for a port.
 pub(crate) struct PortConfig {
-    pub(crate) id: u16,
-    pub(crate) address: SocketAddr,
     pub(crate) inline_data_size: Option<u32>,
     pub(crate) max_queue_size: Option<u32>,
+    pub(crate) mdts: Option<u8>,
     /// `param_pi_enable`. While the port is enabled the core sees it off, so no controller of it
     /// offers T10 protection.
     pub(crate) wants_protection: bool,
@@ -58,7 +61,12 @@ pub(crate) struct PortConfig {
 pub(super) struct Anchor {
     pub(super) raw: *mut bindings::nvmet_port,
     pub(super) enabled: Atomic<bool>,
-    pub(super) is_wildcard: bool,
+    id: u16,
+    is_wildcard: bool,
+    #[pin]
+    rejects: RateLimit,
+    #[pin]
+    ends: RateLimit,
     users: Atomic<usize>,
     #[pin]
     unused: Completion,
@@ -99,14 +107,36 @@ unsafe impl Send for Anchor {}
 // SAFETY: The pointer is only given to the core, which has its own locks.
 unsafe impl Sync for Anchor {}
 
+/// What a line of the log is about. A flood of one kind hides none of the other.
+pub(crate) enum Topic {
+    Reject,
+    End,
+}
+
 /// Names a port to make queues on. It may outlive the port.
 #[derive(Clone)]
 pub(crate) struct Port(pub(super) Arc<Anchor>);
 
 impl Port {
+    pub(crate) fn id(&self) -> u16 {
+        self.0.id
+    }
+
+    pub(crate) fn is_wildcard(&self) -> bool {
+        self.0.is_wildcard
+    }
+
+    /// Returns whether its rate limit allows another line. Any context.
+    pub(crate) fn may_log(&self, topic: Topic) -> bool {
+        match topic {
+            Topic::Reject => self.0.rejects.allows(),
+            Topic::End => self.0.ends.allows(),
+        }
+    }
+
     /// Closes all its queues. Sleeps.
-    pub(crate) fn close_queues(&self) {
-        registry::close_all(|queue| queue.port.is(self));
+    pub(crate) fn close_queues(&self, why: fmt::Arguments<'_>) {
+        registry::close_all(|queue| queue.port.is(self), why);
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
@@ -138,6 +168,12 @@ impl<T: Transport> WorkItem for Enabled<T> {
     }
 }
 
+impl<T: Transport> ListedPort for Enabled<T> {
+    fn list(&self, file: &SeqFile) {
+        T::list_port(&self.transport, file);
+    }
+}
+
 impl<T: Transport> Enabled<T> {
     fn schedule(self: Arc<Self>) {
         // It fails only when the port is being removed.
@@ -145,13 +181,14 @@ impl<T: Transport> Enabled<T> {
     }
 }
 
-fn address(entry: &bindings::nvmf_disc_rsp_page_entry) -> Result<SocketAddr> {
+fn address(entry: &bindings::nvmf_disc_rsp_page_entry) -> Result<Address> {
     let host = CStr::from_bytes_until_nul(&entry.traddr).map_err(|_| EINVAL)?;
     let service = CStr::from_bytes_until_nul(&entry.trsvcid).map_err(|_| EINVAL)?;
-    let address = Namespace::initial().parse_address(host, service)?;
-    match (u32::from(entry.adrfam), address) {
-        (bindings::NVMF_ADDR_FAMILY_IP4, SocketAddr::V4(_))
-        | (bindings::NVMF_ADDR_FAMILY_IP6, SocketAddr::V6(_)) => Ok(address),
+    let address = Address::parse(host, service)?;
+    match (u32::from(entry.adrfam), address.ip().is_ipv6()) {
+        (bindings::NVMF_ADDR_FAMILY_IP4, false) | (bindings::NVMF_ADDR_FAMILY_IP6, true) => {
+            Ok(address)
+        }
         _ => Err(EINVAL),
     }
 }
@@ -167,36 +204,37 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
     // SAFETY: The port is valid.
     let (inline, depth) = unsafe { ((*raw).inline_data_size, (*raw).max_queue_size) };
     // SAFETY: The port is valid.
-    let wants_protection = unsafe { (*raw).pi_enable };
+    let (mdts, wants_protection) = unsafe { ((*raw).mdts, (*raw).pi_enable) };
     // SAFETY: By the invariants of `Registration` that is what it points to, and the core has a
     // reference to the module.
     let shared = unsafe { &*SHARED.load(Relaxed).cast::<T::Shared>() };
     from_result(|| {
         let id = u16::from_le(entry.portid);
+        let address = address(entry).inspect_err(|_| {
+            pr_err!("port {id}: addr_adrfam, addr_traddr and addr_trsvcid give no IP address\n");
+        })?;
         let mut config = PortConfig {
-            id,
-            address: address(entry).inspect_err(|_| {
-                pr_err!(
-                    "port {id}: addr_adrfam, addr_traddr and addr_trsvcid give no IP address\n"
-                );
-            })?,
             inline_data_size: inline.try_into().ok(),
             max_queue_size: depth.try_into().ok(),
+            mdts: mdts.try_into().ok().filter(|&it| it != 0),
             wants_protection,
         };
-        let is_wildcard = config.address.ip().is_unspecified();
+        let is_wildcard = address.ip().is_unspecified();
         // INVARIANT: The core frees the port only after its removal and a flush of `nvmet_wq`.
         let anchor = pin_init!(Anchor {
             raw,
             enabled: Atomic::new(true),
+            id,
             is_wildcard,
+            rejects <- RateLimit::new(),
+            ends <- RateLimit::new(),
             users: Atomic::new(1),
             unused <- Completion::new(),
             work <- new_work!("nvmet::Anchor::work"),
         });
         let port = Port(Arc::pin_init(anchor, GFP_KERNEL)?);
-        let transport =
-            T::add_port(shared, port.clone(), &mut config).inspect_err(|_| disable(&port))?;
+        let transport = T::add_port(shared, port.clone(), address, &mut config)
+            .inspect_err(|_| disable(&port))?;
         let its = port.clone();
         let enabled = pin_init!(Enabled::<T> {
             transport,
@@ -206,6 +244,8 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
         });
         let enabled: Arc<Enabled<T>> =
             Arc::pin_init(enabled, GFP_KERNEL).inspect_err(|_| disable(&port))?;
+        let listed = PORTS.lock().push(enabled.clone(), GFP_KERNEL);
+        listed.inspect_err(|_| disable(&port))?;
         enabled.clone().schedule();
 
         let to_raw = |size: Option<u32>| size.and_then(|it| it.try_into().ok()).unwrap_or(-1);
@@ -224,7 +264,7 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
 /// It must not wait for the queues, whose commands may be waiting for `nvmet_config_sem`.
 fn disable(port: &Port) {
     port.0.enabled.store(false, Relaxed);
-    port.close_queues();
+    port.close_queues(fmt!("the port is disabled"));
     if port.0.remove_user() {
         // This is the only time that it is queued.
         let _ = workqueues::core().enqueue(port.0.clone());
@@ -248,6 +288,13 @@ pub(super) unsafe extern "C" fn remove<T: Transport>(raw: *mut bindings::nvmet_p
         // SAFETY: The run that was pending had a reference, and will not happen.
         mem::drop(unsafe { Arc::<Enabled<T>>::from_raw(pointer) });
     }
+    let mut ports = PORTS.lock();
+    ports.retain(|it| !core::ptr::addr_eq(&**it, &*enabled));
+    // Nothing frees a static at unload.
+    if ports.is_empty() {
+        *ports = KVec::new();
+    }
+    drop(ports);
     disable(&enabled.port);
     // SAFETY: The port is valid, and the semaphore is held. Its queues execute nothing more.
     unsafe { (*raw).pi_enable = enabled.wants_protection };

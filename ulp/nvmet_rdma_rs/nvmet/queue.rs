@@ -4,6 +4,7 @@
 
 use super::{
     bindings,
+    listing::Membership,
     preempt::Preempts,
     registry::{
         self,
@@ -20,7 +21,9 @@ use core::{
 };
 use kernel::{
     error::to_result,
+    fmt,
     prelude::*,
+    seq_file::SeqFile,
     sync::{
         atomic::{
             atomic_load,
@@ -31,7 +34,8 @@ use kernel::{
         Arc,
         ArcBorrow,
         Mutex,
-        MutexGuard, //
+        MutexGuard,
+        SetOnce, //
     },
     task::Task,
     time::{
@@ -56,6 +60,9 @@ pub(crate) struct QueueConfig {
     /// The address by which the host has reached the target.
     pub(crate) target: IpAddr,
     pub(crate) host: IpAddr,
+    /// The id and the number of entries that the host has asked for.
+    pub(crate) id: u16,
+    pub(crate) depth: u32,
     pub(crate) is_admin: bool,
     /// The depth of the deepest I/O queue, which a controller that is made here reports.
     pub(crate) max_depth: u32,
@@ -87,6 +94,7 @@ pub(super) struct Core {
     /// The address of the task that executes its Connect command, or 0.
     connector: Atomic<usize>,
     pub(super) preempts: Preempts,
+    pub(super) membership: SetOnce<Membership>,
     pub(super) port: Port,
     pub(super) config: QueueConfig,
     pub(super) since: Instant<Monotonic>,
@@ -125,6 +133,9 @@ impl Core {
         if !self.controller().is_null() {
             // SAFETY: The queue keeps its controller until its teardown has had the gate.
             unsafe { self.preempts.join(self.controller()) };
+            // SAFETY: The queue keeps its controller until its teardown has had the gate.
+            self.membership
+                .populate(unsafe { Membership::of(self.controller()) });
         }
     }
 
@@ -171,6 +182,7 @@ impl<T: Transport> Queue<T> {
                 has_failed <- new_spinlock_irq!(false, "nvmet::Queue::has_failed"),
                 connector: Atomic::new(0),
                 preempts: Preempts::new(),
+                membership: SetOnce::new(),
                 port: port.clone(),
                 config,
                 since: Instant::now(),
@@ -196,8 +208,8 @@ impl<T: Transport> Queue<T> {
         &self.core.config
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.core.is_open()
+    pub(crate) fn port(&self) -> &Port {
+        &self.core.port
     }
 
     /// Returns the number of its entries, at which its head pointer (SQHD) wraps. There is none
@@ -226,15 +238,15 @@ impl<T: Transport> Queue<T> {
     /// Executes no further command, and disconnects. It ends when those that the core has are done.
     /// Any context.
     pub(crate) fn close(self: &Arc<Self>) {
-        self.end(false);
+        self.end(false, None);
     }
 
     /// As [`Self::close`], with a fatal error of its controller.
-    pub(crate) fn fail(self: &Arc<Self>) {
-        self.end(true);
+    pub(crate) fn fail(self: &Arc<Self>, why: fmt::Arguments<'_>) {
+        self.end(true, Some(why));
     }
 
-    fn end(self: &Arc<Self>, fails: bool) {
+    fn end(self: &Arc<Self>, fails: bool, why: Option<fmt::Arguments<'_>>) {
         let mut has_failed = self.core.has_failed.lock();
         if !self.core.is_open.xchg(false, Relaxed) {
             return;
@@ -245,7 +257,7 @@ impl<T: Transport> Queue<T> {
         // This is the only time that it is queued.
         let _ = teardown.enqueue::<_, TEARDOWN>(self.clone());
         drop(has_failed);
-        self.disconnect();
+        T::disconnect(self, why);
     }
 }
 
@@ -258,8 +270,12 @@ impl<T: Transport> Listed for Queue<T> {
         T::tend(&self.into());
     }
 
-    fn close(self: ArcBorrow<'_, Self>) {
-        Arc::from(self).end(false);
+    fn close(self: ArcBorrow<'_, Self>, why: fmt::Arguments<'_>) {
+        Arc::from(self).end(false, Some(why));
+    }
+
+    fn list(&self, file: &SeqFile) {
+        self.transport.list(file);
     }
 }
 
@@ -285,7 +301,10 @@ impl<T: Transport> WorkItem<TEARDOWN> for Queue<T> {
         let failed = || Some(core.controller()).filter(|it| has_failed && !it.is_null());
         // The core closes a failed controller's queues too, but from `nvmet_wq`.
         if let Some(controller) = failed() {
-            registry::close_all(|queue| queue.controller() == controller);
+            registry::close_all(
+                |queue| queue.controller() == controller,
+                fmt!("another queue of its controller has failed"),
+            );
         }
         this.release();
         drop(core.gate.lock());

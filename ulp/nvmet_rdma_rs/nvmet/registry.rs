@@ -13,7 +13,9 @@ use core::{
     ptr, //
 };
 use kernel::{
+    fmt,
     prelude::*,
+    seq_file::SeqFile,
     str::Formatter,
     sync::{
         atomic::{
@@ -34,7 +36,8 @@ const CONNECT_TIMEOUT: i64 = 30;
 pub(super) trait Listed: Send + Sync {
     fn core(&self) -> &Core;
     fn tend(self: ArcBorrow<'_, Self>);
-    fn close(self: ArcBorrow<'_, Self>);
+    fn close(self: ArcBorrow<'_, Self>, why: fmt::Arguments<'_>);
+    fn list(&self, file: &SeqFile);
 }
 
 global_lock! {
@@ -79,10 +82,15 @@ pub(super) fn remove(core: &Core) {
     core.port.0.remove_user();
 }
 
-pub(super) fn close_all(is_meant: impl Fn(&Core) -> bool) {
+pub(super) fn close_all(is_meant: impl Fn(&Core) -> bool, why: fmt::Arguments<'_>) {
     for queue in QUEUES.lock().iter().filter(|it| is_meant(it.core())) {
-        queue.as_arc_borrow().close();
+        queue.as_arc_borrow().close(why);
     }
+}
+
+/// Calls `f` under the lock with each queue, oldest first, until it returns `false`. Sleeps.
+pub(super) fn visit(f: impl Fn(&dyn Listed) -> bool) {
+    QUEUES.lock().iter().all(|it| f(&**it));
 }
 
 /// Tends the queues of `port`, and closes those whose hosts have had time enough to send a Connect
@@ -103,8 +111,9 @@ pub(super) fn tend_all(port: &Port) {
             && core.since.elapsed().as_millis() > CONNECT_TIMEOUT * 1000
             && (core.config.is_admin || !open().any(|it| vouches(it.core())))
         {
-            pr_info!("host {host:?}: no Connect command within {CONNECT_TIMEOUT} seconds\n");
-            queue.as_arc_borrow().close();
+            queue
+                .as_arc_borrow()
+                .close(fmt!("no Connect command within {CONNECT_TIMEOUT} seconds"));
         } else {
             queue.as_arc_borrow().tend();
         }
@@ -129,7 +138,10 @@ fn find<R>(is_meant: impl Fn(&Core) -> bool, read: impl FnOnce(&Core) -> R) -> O
 ///
 /// Only the core calls this, where it may sleep.
 pub(super) unsafe extern "C" fn delete_controller(controller: *mut bindings::nvmet_ctrl) {
-    close_all(|queue| queue.controller() == controller);
+    close_all(
+        |queue| queue.controller() == controller,
+        fmt!("the core has deleted its controller"),
+    );
 }
 
 /// # Safety

@@ -297,7 +297,7 @@ pub(super) unsafe extern "C" fn discovery_address<T: Transport>(
     let core = &unsafe { &*slot }.queue.core;
     // SAFETY: The core passes a valid port, and holds `nvmet_config_sem`.
     let mut address = unsafe { (*port).disc_addr.traddr };
-    if core.port.0.is_wildcard {
+    if core.port.is_wildcard() {
         registry::print(core.config.target, &mut address);
     }
     // SAFETY: The caller gives room for that many bytes.

@@ -1,0 +1,180 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The target's ports follow their addresses, and can wait for them.
+#
+# needs: CONFIG_NVME_TARGET
+
+# shellcheck source=selftests/lib.sh
+. "$(dirname "$0")/lib.sh"
+# shellcheck source=selftests/lib/nvme.sh
+. "$SELFTESTS/lib/nvme.sh"
+
+FLOATING=198.18.0.1
+port='' controller='' disks=()
+
+# listens_on DEVICE: `port` does.
+listens_on() {
+	wait_until has_row "$PORTS" "${port##*/} [^ ]+ listening $1 .*"
+}
+
+# waits CAUSE
+waits() {
+	wait_until has_row "$PORTS" "${port##*/} [^ ]+ waiting( -){6} $1"
+}
+
+# reaches ADDRESS: a host on the target's own device connects.
+reaches() {
+	attach "${IP6[rxe]}" traddr="$1" nr_io_queues=1
+}
+
+add_scoped_link() {
+	local device
+
+	printf '%s\n' "link add n0 type dummy" "address add fe80::5/64 dev n0 nodad" "link set n0 up" | ip -batch -
+	defer del_link n0
+	add_rxe device n0
+	listens_on "$device"
+}
+
+made_anew() {
+	target
+	ip link add n0 type dummy
+	set_knob /proc/sys/net/ipv6/ip_nonlocal_bind 1
+	serve fe80::5%n0
+	ip link delete n0
+	scoped add_scoped_link
+	waits "there is no such netdev"
+	add_scoped_link
+	reaches fe80::5%n0
+}
+
+# moves rxe|siw
+moves() {
+	local first second old new
+
+	on "$1"
+	target
+	add_dummy first "$FLOATING/24"
+	add_dummy second
+	add_rdma "$1" old "$first"
+	add_rdma "$1" new "$second"
+	[ "$1" = siw ] || wait_until has_gid " $FLOATING "
+	serve "$FLOATING"
+	listens_on "$old"
+	reaches "$FLOATING"
+	mark_log
+	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" "$first" add "$FLOATING" "$second" | ip -batch -
+	listens_on "$new"
+	expect_log "ending queue 0 of host $FLOATING: the address has moved to another adapter"
+	wait_until has_row "$QUEUES" "[0-9]+ $FLOATING live 1 [0-9]+ $new .*"
+	wait_until state_is live
+	cmp -n 65536 "/dev/${disks[0]}" /dev/nullb0
+}
+
+# The bond keeps its MAC address, so rdma_cm has no event for this.
+bond_fails_over() {
+	local first second bond old new
+
+	target
+	add_dummy first
+	add_dummy second
+	add_rxe old "$first"
+	add_rxe new "$second"
+	unique bond b
+	defer del_link "$bond"
+	ip -batch - <<-EOF
+		link add $bond type bond mode active-backup
+		link set $first down
+		link set $first master $bond
+		link set $second down
+		link set $second master $bond
+		address add $FLOATING/24 dev $bond
+		link set $bond up
+	EOF
+	wait_until has_gid " $FLOATING "
+	serve "$FLOATING"
+	listens_on "$old"
+	ip link set "$bond" type bond active_slave "$second"
+	listens_on "$new"
+}
+
+comes_back() {
+	target
+	serve "${IP[rxe]}"
+	attach "${IP[rxe]}" nr_io_queues=1 keep_alive_tmo=60
+	mark_log
+	ip address delete "${IP[rxe]}/24" dev "${LINK[rxe]}"
+	waits "no netdev has the address"
+	expect_row "$QUEUES" "[0-9]+ [^ ]+ live 1 .*"
+	ip address add "${IP[rxe]}/24" dev "${LINK[rxe]}"
+	listens_on "${DEVICE[rxe]}"
+	expect_fail log_has "ending queue"
+}
+
+# Prints the port's failures to bind.
+attempts() {
+	grep "nvmet_rdma_rs.* $FLOATING:4420 .*while binding" "$DEBUGFS/rdma_cm_rs/connection_history"
+}
+
+has_tried_since() {
+	[ "$(attempts)" != "$1" ]
+}
+
+waits_for_its_address() {
+	local link device before
+
+	target
+	add_port "$FLOATING"
+	mark_log
+	expect_fail export_subsystem main 2>/dev/null
+	expect_log "cannot listen on $FLOATING:4420: no netdev has the address"
+	set_knob /proc/sys/net/ipv4/ip_nonlocal_bind 1
+	mark_log
+	export_subsystem main
+	before=$(attempts)
+	wait_until has_tried_since "$before"
+	expect_eq "$(attempts | wc -l)" "$(wc -l <<<"$before")" "rows of the history"
+	expect_eq "$(kernel_log | grep -c "waiting to listen on $FLOATING:4420: no netdev has the address")" 1 "lines"
+	add_dummy link "$FLOATING/24"
+	waits "no RDMA device has the address"
+	add_rxe device "$link"
+	listens_on "$device"
+	reaches "$FLOATING"
+}
+
+# refused REGEX ADDRESS
+refused() {
+	add_port "$2"
+	mark_log
+	expect_fail export_subsystem main 2>/dev/null
+	expect_log "$1"
+}
+
+other_faults_still_fail() {
+	target
+	set_knob /proc/sys/net/ipv4/ip_nonlocal_bind 1
+	refused "no netdev has the address" 2001:db8:9::1
+	refused "there is no such netdev" fe80::5%n0
+	set_knob /proc/sys/net/ipv6/ip_nonlocal_bind 1
+	refused "give no IP address" fe80::5%
+	refused "give no IP address" 192.0.2.1%n0
+	serve 0.0.0.0
+	refused "another listener has the port" "${IP[rxe]}"
+	serve $'fe80::5%n\e0'
+	expect_row "$PORTS" '[0-9]+ \[fe80::5%n\\x1b0]:4420 waiting .*'
+}
+
+add_cores
+add_fabric rxe
+add_subsystem main
+t "rxe: a port moves with its address, and its host follows" moves rxe
+t "a link-local port listens again when its netdev is made anew" made_anew
+t "with ip_nonlocal_bind a port waits for its address and its device, and says so once" waits_for_its_address
+t "with it, a port that could never work still fails" other_faults_still_fail
+if is_long; then
+	t "siw: a port moves with its address, and its host follows" moves siw
+	t "a port moves to the adapter of its bond's new active link" bond_fails_over
+	t "connections outlast an address that is deleted and comes back" comes_back
+fi
+run_tests
