@@ -5,7 +5,8 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 export LLVM ?= $(if $(shell grep -s '^CONFIG_CC_IS_CLANG=y' $(KDIR)/include/config/auto.conf),1)
 
-kbuild = $(MAKE) -C $(KDIR) RDMA_CM_RS=$(CURDIR)
+RDMA_CM_RS := $(CURDIR)
+kbuild = $(MAKE) -C $(KDIR) RDMA_CM_RS=$(RDMA_CM_RS)
 release = $(shell sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' $(KDIR)/include/generated/utsrelease.h)
 prefix = $(DESTDIR)$(INSTALL_MOD_PATH)
 modlib = $(abspath $(prefix)/lib/modules/$(or $(release),$(error $(KDIR) is not a kernel build: set KDIR)))
@@ -21,7 +22,13 @@ depmod = $(if $(DESTDIR),,test ! -e $(modlib)/modules.dep || depmod -b $(abspath
 install-modules = $(kbuild) M=$(1) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL_MOD_DIR=updates \
 	DEPMOD=true modules_install
 
-built-ulps = $(basename $(notdir $(wildcard ulp/*/*.ko)))
+built-ulps = $(basename $(notdir $(wildcard ulp/*_rs/*.ko)))
+
+# A transport that has replaced the kernel's loads only with the build of the crate that DKMS has made.
+check-unreplaced = test -z "$(wildcard $(modlib)/updates/dkms/nvme*-rdma.ko*)" || { printf >&2 '%s\n' \
+	'error: an NVMe transport of this kernel is replaced, and needs the rdma_cm_rs that DKMS has built.' \
+	'       To upgrade both, repeat its `make replace-…`, or install the new packages.' \
+	'       To go on, first run its `make restore-…`, or purge its package.'; exit 1; }
 
 # As in consumer.mk, for headers that lack Rust metadata.
 metadata-target = $(addprefix --target=,$(realpath metadata/target.json))
@@ -49,11 +56,18 @@ nvme nvmet:
 		$(kbuild) M=$(CURDIR)/ulp NVME_SOURCE="$$source" \
 			ONLY="$(addsuffix _rdma_rs,$@ $(filter nvme nvmet,$(MAKECMDGOALS))) $(built-ulps)" modules
 
+# What DKMS runs, with RDMA_CM_RS set to its build of the crate.
+nvme-rdma nvmet-rdma: %-rdma:
+	+@source=$$(scripts/nvme-headers $(KDIR) $*) && \
+		$(kbuild) M=$(CURDIR)/ulp NVME_SOURCE="$$source" ONLY=$*_rdma_rs modules
+	+$(kbuild) M=$(CURDIR)/ulp/replacements CORES=$* modules
+
 test-modules: all ## build the selftests' modules
 	+$(kbuild) M=$(CURDIR)/selftests/modules modules
 
 install: ## install the module, rdma-gid, the NVMe transports that are built, and what consumers need (DESTDIR=, INSTALL_MOD_PATH=, PREFIX=)
 	@test -e rdma_cm_rs.ko || { echo 'error: nothing is built yet: run make first.' >&2; exit 1; }
+	@$(check-unreplaced)
 	+$(call install-modules,$(CURDIR))
 	+$(if $(built-ulps),$(call install-modules,$(CURDIR)/ulp))
 	scripts/install-dev $(modlib)/rdma_cm_rs
@@ -62,12 +76,24 @@ install: ## install the module, rdma-gid, the NVMe transports that are built, an
 	$(depmod)
 
 uninstall: ## undo that
+	@$(check-unreplaced)
 	rm -rf $(modlib)/rdma_cm_rs $(modlib)/updates/rdma_cm_rs.ko* $(modlib)/updates/nvme*_rdma_rs
 	rm -f $(command) $(manual)
 	test ! -d $(modlib)/updates || rmdir --ignore-fail-on-non-empty $(modlib)/updates
 	$(depmod)
 
-deb: ## build the DKMS package in build/
+replace-nvme-rdma: ## make ours this machine's NVMe host transport, for later kernels too (needs DKMS)
+replace-nvmet-rdma: ## likewise for the target
+restore-nvme-rdma: ## go back to the kernel's own host transport
+restore-nvmet-rdma: ## likewise for the target
+
+replace-nvme-rdma replace-nvmet-rdma: replace-%-rdma:
+	@scripts/replace $* $(KDIR)
+
+restore-nvme-rdma restore-nvmet-rdma: restore-%-rdma:
+	@scripts/replace $* --undo
+
+deb: ## build the DKMS packages in build/
 	@scripts/make-deb
 
 adopt: ## rebuild the kernel's own RDMA modules on this one (MODULES="rdma_rxe ./dir")
@@ -118,10 +144,11 @@ clean-cache: ## remove the toolchain and the kernels from the cache
 
 help: ## print this
 	@awk -F ':.*## ' '/^##: / { print "\n" substr($$0, 5) } NF == 2 && /^[a-z-]+:/ \
-		{ printf "  %-14s %s\n", $$1, $$2 }' Makefile
+		{ printf "  %-19s %s\n", $$1, $$2 }' Makefile
 
 # `make -j nvme nvmet` would run two builds in one directory.
 .NOTPARALLEL:
 
-.PHONY: all metadata samples nvme nvmet test-modules install uninstall deb adopt unadopt \
+.PHONY: all metadata samples nvme nvmet nvme-rdma nvmet-rdma test-modules install uninstall \
+	replace-nvme-rdma replace-nvmet-rdma restore-nvme-rdma restore-nvmet-rdma deb adopt unadopt \
 	run test matrix stress bench lint format doc rust-analyzer clean clean-cache help

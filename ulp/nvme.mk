@@ -7,7 +7,7 @@
 # `make nvmet` find it.
 
 include $(RDMA_CM_RS)/consumer.mk
-include $(RDMA_CM_RS)/sys/bindgen.mk
+include $(src)/../../sys/bindgen.mk
 
 obj-m := $(core)_rdma_rs.o
 

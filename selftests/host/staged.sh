@@ -5,8 +5,8 @@
 # What can be checked of an installation without building the module again.
 # install.sh does the whole of it in a clean root.
 
-# shellcheck source=scripts/lib/build.sh
-. "$(dirname "$0")/../../scripts/lib/build.sh"
+# shellcheck source=scripts/lib/package.sh
+. "$(dirname "$0")/../../scripts/lib/package.sh"
 # shellcheck source=selftests/lib.sh
 . "$TOP/selftests/lib.sh"
 
@@ -18,7 +18,7 @@ staged() {
 package_is_whole() {
 	local packaged sources
 
-	packaged=$(dpkg-deb -c "$("$TOP/scripts/make-deb")" | sed -n 's|.* \./usr/src/[^/]*/||p')
+	packaged=$(dpkg-deb -c "$package" | sed -n 's|.* \./usr/src/[^/]*/||p')
 	sources=$(sed -nE 's/^(source_.* := |  )([^/ ][^ ]*\.rs)( \\)?$/\2/p' "$TOP/$BUILD/crate/.rdma_cm_rs.o.cmd")
 	expect_match "$sources" 'verbs\.rs' "what the compiler read"
 	expect_eq "$(comm -23 <(sort <<<"$sources") <(sort <<<"$packaged"))" "" "files that the package lacks"
@@ -44,10 +44,21 @@ transports_are_installed() {
 	done
 }
 
+replacements_serve() {
+	local core
+
+	kbuild -s M="/src/$BUILD/ulp/replacements" CORES="nvme nvmet"
+	for core in nvme nvmet; do
+		stage_transport "$core" "$TOP/$stage/replaced" /etc/modprobe.d
+	done
+	ADOPTED=$BUILD/ulp/replacements ONLY=none "$TOP/scripts/vm" --share "$TOP/$stage/replaced" -- \
+		selftests/host/outside/replaced
+}
+
 command_is_installed() {
 	expect_match "$("$TOP/$stage/usr/local/bin/rdma-gid" --help)" '^Usage: rdma-gid'
 	expect_match "$(<"$TOP/$stage/usr/local/share/man/man8/rdma-gid.8")" 'TH RDMA-GID 8'
-	expect_match "$(dpkg-deb -c "$("$TOP/scripts/make-deb")")" 'rwxr-xr-x[^:]*:.. ./usr/bin/rdma-gid.*man8/rdma-gid.8.gz'
+	expect_match "$(dpkg-deb -c "$package")" 'rwxr-xr-x[^:]*:.. ./usr/bin/rdma-gid.*man8/rdma-gid.8.gz'
 }
 
 # headers nvme|nvmet KSRC: prints what that target of make finds there.
@@ -82,6 +93,7 @@ open_build "$FLAVOUR"
 build_module || die "rdma_cm_rs did not build."
 build_consumers ulp ONLY= || die "the NVMe transports did not build."
 close_build
+package=$("$TOP/scripts/make-deb" crate)
 stage=$(cd "$TOP" && mktemp -d build/staged.XXXXXX)
 defer rm -rf "$TOP/$stage"
 modules=$stage/lib/modules/$(kernel_release)
@@ -91,6 +103,7 @@ touch "$TOP/$modules"/modules.{dep,order,builtin,builtin.modinfo}
 t "the package has every file of the crate" package_is_whole
 t "outside Rust and C consumers work on what make install leaves" consumers_work
 t "make install takes both NVMe transports along" transports_are_installed
+t "under the C modules' names, they load as those do and serve a restored configuration" replacements_serve
 t "make install and the package have rdma-gid and its manual" command_is_installed
 t "make nvme and make nvmet find their headers in a tree or a tarball, or name the package" transports_find_their_headers
 t "make uninstall leaves nothing behind" nothing_is_left
