@@ -99,16 +99,19 @@ bond_fails_over() {
 	listens_on "$new"
 }
 
+# On RoCE they would go with their GID.
 comes_back() {
+	on siw
 	target
-	serve "${IP[rxe]}"
-	attach "${IP[rxe]}" nr_io_queues=1 keep_alive_tmo=60
+	serve "${IP[siw]}"
+	attach "${IP[siw]}" nr_io_queues=1 keep_alive_tmo=60
 	mark_log
-	ip address delete "${IP[rxe]}/24" dev "${LINK[rxe]}"
+	ip address delete "${IP[siw]}/24" dev "${LINK[siw]}"
 	waits "no netdev has the address"
 	expect_row "$QUEUES" "[0-9]+ [^ ]+ live 1 .*"
-	ip address add "${IP[rxe]}/24" dev "${LINK[rxe]}"
-	listens_on "${DEVICE[rxe]}"
+	ip address add "${IP[siw]}/24" dev "${LINK[siw]}"
+	listens_on "${DEVICE[siw]}"
+	cmp -n 65536 "/dev/${disks[0]}" /dev/nullb0
 	expect_fail log_has "ending queue"
 }
 
@@ -166,7 +169,7 @@ other_faults_still_fail() {
 }
 
 add_cores
-add_fabric rxe
+if is_long; then add_fabric rxe siw; else add_fabric rxe; fi
 add_subsystem main
 t "rxe: a port moves with its address, and its host follows" moves rxe
 t "a link-local port listens again when its netdev is made anew" made_anew
@@ -175,6 +178,6 @@ t "with it, a port that could never work still fails" other_faults_still_fail
 if is_long; then
 	t "siw: a port moves with its address, and its host follows" moves siw
 	t "a port moves to the adapter of its bond's new active link" bond_fails_over
-	t "connections outlast an address that is deleted and comes back" comes_back
+	t "siw: connections outlast an address that is deleted and comes back" comes_back
 fi
 run_tests

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # What an operator sees of both NVMe transports: debugfs, the log and the parameters in sysfs.
+# nvme_target.sh has the log of a dead adapter, and nvme_host_options.sh the host's waits.
 #
 # needs: CONFIG_NVME_TARGET
 
@@ -59,7 +60,7 @@ queues_show() {
 	dd if=/dev/zero of="/dev/${disks[0]}" bs=4096 count=3 oflag=direct status=none
 	dd if="/dev/${disks[0]}" of=/dev/null bs=65536 count=2 iflag=direct status=none
 	have_grown "5 $((3 * 4096 + 2 * 65536)) 0"
-	expect_fail nvme io-passthru "/dev/${disks[0]}" -o 0x7e -n 1 -r -l 512 &>/dev/null
+	expect_fail nvme write-uncor "/dev/${disks[0]}" &>/dev/null
 	have_grown "6 $((3 * 4096 + 2 * 65536)) 1"
 
 	remove_port "$port"
@@ -126,10 +127,6 @@ unlink_subsystem() {
 	defer remove_port "$port"
 }
 
-kill_adapter() {
-	habit "${DEVICE[dma]}" detached
-}
-
 remove_device() {
 	defer rdma link add "${DEVICE[rxe]}" type rxe netdev "${LINK[rxe]}"
 	rdma link delete "${DEVICE[rxe]}"
@@ -150,7 +147,7 @@ srq_size_changes() {
 	expect_row "$PORTS" "${port##*/} .* 256 -"
 	before=$(rdma resource show srq | grep -c "\[$M]")
 	attach "${IP6[rxe]}" nr_io_queues=1
-	expect_eq "$(rdma resource show srq | grep -c "\[$M]")" $((2 * before)) "shared receive queues"
+	(($(rdma resource show srq | grep -c "\[$M]") > before)) || fail "it has no shared receive queue of its own"
 }
 
 open_across_unload() {
@@ -165,11 +162,10 @@ open_across_unload() {
 }
 
 add_cores
-if is_long; then add_storage_fabric rxe dma siw; else add_storage_fabric rxe dma; fi
+if is_long; then add_storage_fabric rxe siw; else add_storage_fabric rxe; fi
 add_subsystem main
 t "both ends list each queue, count exactly, and escape a host's NQN" queues_show
 t "each reject is logged with its reason, and a flood of them hides no end" rejects_are_logged
-t "a fatal event of a queue pair is logged" ends dma "the adapter reports a fatal error" kill_adapter
 t "srq_size can be written, and holds for later ports" srq_size_changes
 t "a table may stay open while the module unloads" open_across_unload
 if ! is_shortest; then

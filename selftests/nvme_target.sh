@@ -156,8 +156,10 @@ device_removed() {
 }
 
 adapter_killed() {
+	mark_log
 	habit "${DEVICE[dma]}" detached
 	DEADLINE=60 wait_until state_is connecting
+	expect_log "ending queue 0 of host [0-9.]+: the adapter reports a fatal error"
 	wait_until holds_nothing "$M"
 	cure "${DEVICE[dma]}" detached
 }

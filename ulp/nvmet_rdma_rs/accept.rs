@@ -41,7 +41,8 @@ use rdma_cm_rs::{
     compat::ENOTCONN,
     device::{
         Device,
-        DeviceRef, //
+        DeviceRef,
+        Transport, //
     },
     verbs::*,
     Name, //
@@ -158,6 +159,8 @@ impl Acceptor {
             qp.post_recv(Capsule::new(device, fit.data_size)?)?;
         }
 
+        let is_iwarp = device.transport(request.port().ok_or(ENOTCONN)?)? == Transport::Iwarp;
+
         // The queue comes last. Its end closes the id, which a reject would still need.
         let config = QueueConfig {
             target: request.local_addr().ok_or(ENOTCONN)?.ip(),
@@ -172,7 +175,11 @@ impl Acceptor {
         let link = Link::new(id, qp, equipment.shared, device, fit, &sizes);
         let queue = nvmet::Queue::new(&self.port, config, link)?;
         handler.queue.populate(queue.clone());
-        Ok(CmHandler { queue, _claim })
+        Ok(CmHandler {
+            queue,
+            is_iwarp,
+            _claim,
+        })
     }
 
     /// Logs why a request fails.
@@ -255,6 +262,7 @@ impl ListenHandler for Acceptor {
 /// The handler of a queue's connection. The queue ends with it.
 struct CmHandler {
     queue: Queue,
+    is_iwarp: bool,
     _claim: Claim,
 }
 
@@ -265,6 +273,8 @@ impl ConnectionHandler for CmHandler {
             Event::AddrChange => hang_up(queue, fmt!("its bond has failed over")),
             Event::Unreachable => hang_up(queue, fmt!("the next hop has changed")),
             Event::Closing(CloseReason::Disconnected) => queue.close(),
+            // There a host's own close can show as a flush first.
+            Event::Closing(CloseReason::Local) if self.is_iwarp => queue.close(),
             // Any other reason of this end's has been given by now.
             Event::Closing(CloseReason::Local) => {
                 hang_up(queue, fmt!("the adapter has flushed its requests"))

@@ -181,7 +181,7 @@ impl Port {
 
     /// Follows the address.
     ///
-    /// Connections outlast an address that is only deleted, since it may be back in a moment.
+    /// Connections are left alone if it is only deleted. Except on RoCE, they work again when it is back.
     pub(crate) fn tend(&self) {
         let mut post = self.post.lock();
         if let Some(old) = post
