@@ -19,8 +19,14 @@ $(foreach helper,$(helpers), \
 
 include $(src)/sys/compat.mk
 
+# A digest of the source goes into each symbol's name. A consumer that was built against other
+# source then fails to load, and does not run on types whose layout has changed.
+crate-roots := $(wildcard $(src)/*.rs)
+crate-digest := $(shell find $(crate-roots) $(wildcard $(crate-roots:.rs=)) -name '*.rs' ! -name '*generated*' | \
+	LC_ALL=C sort | xargs cat | sha256sum | cut -c-16)
+
 # Rust consumers compile against the metadata. KUNIT=1 adds the unit tests.
-RUSTFLAGS_$(crate) := --emit=metadata=$(obj)/librdma_cm_rs.rmeta $(compat-flags) \
+RUSTFLAGS_$(crate) := --emit=metadata=$(obj)/librdma_cm_rs.rmeta -Cmetadata=$(crate-digest) $(compat-flags) \
 	$(if $(filter 1,$(KUNIT)),--cfg rdma_cm_rs_kunit)
 
 # A macro of the kernel crate's includes this file from $OBJTREE. Installed headers lack it.

@@ -25,7 +25,7 @@ install-modules = $(kbuild) M=$(1) INSTALL_MOD_PATH=$(abspath $(prefix)) INSTALL
 built-ulps = $(basename $(notdir $(wildcard ulp/*_rs/*.ko)))
 
 # A transport that has replaced the kernel's loads only with the build of the crate that DKMS has made.
-check-unreplaced = test -z "$(wildcard $(modlib)/updates/dkms/nvme*-rdma.ko*)" || { printf >&2 '%s\n' \
+check-unreplaced = test -z "$(wildcard $(modlib)/updates/dkms/nvme*_rdma.ko*)" || { printf >&2 '%s\n' \
 	'error: an NVMe transport of this kernel is replaced, and needs the rdma_cm_rs that DKMS has built.' \
 	'       To upgrade both, repeat its `make replace-…`, or install the new packages.' \
 	'       To go on, first run its `make restore-…`, or purge its package.'; exit 1; }

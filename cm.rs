@@ -96,7 +96,7 @@
 //! |---|---|---|---|---|
 //! | RC on InfiniBand and RoCE | 56 | 196 | 148 | always that many, padded with zeros |
 //! | UD on InfiniBand and RoCE | 180 | 136 | 136 | always that many, padded with zeros |
-//! | RC on iWARP | 251 | 251 | 251 | exactly what was sent |
+//! | RC on iWARP | 255 | 255 | 255 | exactly what was sent; siw sends at most 251 |
 //!
 //! Between [`IbAddr`]s a connect carries 92 bytes for RC and 216 for UD. Start them with two zeros:
 //! rdma_cm looks there for its IP header, so a first byte that is not zero is `EINVAL`, and so is

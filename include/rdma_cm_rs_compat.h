@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 /*
- * Switches a C module from ib_core's and rdma_cm's calls to their twins in
- * rdma_cm_rs, with no change to its source:
+ * Switches a C module from ib_core's and rdma_cm's calls to their counterparts
+ * in rdma_cm_rs, with no change to its source:
  *
  *	ccflags-y += -include rdma_cm_rs_compat.h
  *
  * This file must come before the RDMA headers, whose prototypes then declare
- * the twins. It includes nothing itself, so that a source file can still define
+ * ours. It includes nothing itself, so that a source file can still define
  * pr_fmt() and the like ahead of its first kernel header.
  */
 #ifndef RDMA_CM_RS_COMPAT_H

@@ -31,22 +31,20 @@ reaches() {
 add_scoped_link() {
 	local device
 
-	printf '%s\n' "link add n0 type dummy" "address add fe80::5/64 dev n0 nodad" "link set n0 up" | ip -batch -
-	defer del_link n0
-	add_rxe device n0
+	printf '%s\n' "link add a_long_name type dummy" "address add fe80::5/64 dev a_long_name nodad" "link set a_long_name up" | ip -batch -
+	defer del_link a_long_name
+	add_rxe device a_long_name
 	listens_on "$device"
 }
 
 made_anew() {
 	target
-	ip link add n0 type dummy
 	set_knob /proc/sys/net/ipv6/ip_nonlocal_bind 1
-	serve fe80::5%n0
-	ip link delete n0
+	serve fe80:0000:0000:0000:0000:0000:0000:0005%a_long_name
 	scoped add_scoped_link
 	waits "there is no such netdev"
 	add_scoped_link
-	reaches fe80::5%n0
+	reaches fe80::5%a_long_name
 }
 
 # moves rxe|siw
@@ -135,12 +133,14 @@ waits_for_its_address() {
 	set_knob /proc/sys/net/ipv4/ip_nonlocal_bind 1
 	mark_log
 	export_subsystem main
+	waits "no netdev has the address"
+	add_dummy link "$FLOATING/24"
+	waits "no RDMA device has the address"
 	before=$(attempts)
 	wait_until has_tried_since "$before"
 	expect_eq "$(attempts | wc -l)" "$(wc -l <<<"$before")" "rows of the history"
-	expect_eq "$(kernel_log | grep -c "waiting to listen on $FLOATING:4420: no netdev has the address")" 1 "lines"
-	add_dummy link "$FLOATING/24"
-	waits "no RDMA device has the address"
+	expect_eq "$(kernel_log | sed -n "s/.*waiting to listen on $FLOATING:4420: no //p" | xargs)" \
+		"netdev has the address RDMA device has the address" "the causes in the log"
 	add_rxe device "$link"
 	listens_on "$device"
 	reaches "$FLOATING"

@@ -29,6 +29,8 @@ ports_show() {
 	attach "$address" nr_io_queues=1
 	expect_row "$PORTS" "${port##*/} 0.0.0.0:4420 listening ${DEVICE[rxe]} 0 128 1048576 32 0 -"
 	expect_eq "$(wc -l <"$PORTS")" 3 "lines"
+	detach "$controller"
+	wait_until eval "! has_row $PORTS '.* ${DEVICE[rxe]} .*'"
 }
 
 # have_grown "COMMANDS BYTES ERRORS": by so much since `before`, at both ends.
@@ -43,16 +45,16 @@ have_grown() {
 
 queues_show() {
 	local name=$'nqn.2014-08.org.example:a b\e[2J\r\t\\\xff' before number
-	local names='nqn.2014-08.org.example:a\\x20b\\x1b\[2J\\x0d\\x09\\x5c\\xff '$NQN:main
+	local nqns='nqn.2014-08.org.example:a\\x20b\\x1b\[2J\\x0d\\x09\\x5c\\xff '$NQN:main
 
 	target
 	serve "$address"
 	host_address "$address"
 	attach "$address" hostnqn="$name" nr_io_queues=1 queue_size=48
 	number=$(<"$controller/cntlid")
-	expect_row "$QUEUES" "${port##*/} $from live 0 32 ${DEVICE[rxe]}( [0-9]+){4} $number $names"
-	expect_row "$QUEUES" "${port##*/} $from live 1 48 ${DEVICE[rxe]}( [0-9]+){4} $number $names"
-	expect_row "$HOST_QUEUES" "${controller##*/} 1 $address:4420 live [^ ]+ $number 48( [0-9]+){4} $names"
+	expect_row "$QUEUES" "${port##*/} $from live 0 32 ${DEVICE[rxe]}( [0-9]+){4} $number $nqns"
+	expect_row "$QUEUES" "${port##*/} $from live 1 48 ${DEVICE[rxe]}( [0-9]+){4} $number $nqns"
+	expect_row "$HOST_QUEUES" "${controller##*/} 1 $address:4420 live [^ ]+ $number 48( [0-9]+){4} $nqns"
 
 	# The core's own scan of a disk for partitions holds this one up, or is spared by it.
 	blockdev --rereadpt "${disks[@]/#//dev/}"
@@ -64,7 +66,7 @@ queues_show() {
 	have_grown "6 $((3 * 4096 + 2 * 65536)) 1"
 
 	remove_port "$port"
-	wait_until has_row "$HOST_QUEUES" "${controller##*/} 0 $address:4420 waiting( -){7} $names"
+	wait_until has_row "$HOST_QUEUES" "${controller##*/} 0 $address:4420 waiting( -){7} $nqns"
 }
 
 # More writes than the queue has transfers, from a host that has sent them all before it serves a read.

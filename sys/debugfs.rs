@@ -46,7 +46,8 @@ pub(crate) trait Switch {
     fn set(on: bool);
 }
 
-/// A top-level directory, removed with its files on drop. That sleeps until their readers are done.
+/// A top-level directory, removed with its files on drop. That waits for their readers, so it
+/// must not happen in [`Listing::show`], or under a lock which that takes.
 ///
 /// # Invariants
 ///

@@ -119,10 +119,12 @@ pub(crate) fn log_reject(id: &IdRef, owner: Option<Name<56>>, reason: RejectReas
 }
 
 impl Record {
-    /// Tells whether both are the same failure of one module to bind one address.
+    /// Tells whether both are the same failure of one module to bind or listen on one address.
     fn repeats_bind(&self, old: &Self) -> bool {
         let failure = |it: &Self| match (it.cause.activity, it.cause.ending) {
-            (Activity::Binding, Ending::Failed(error)) => Some((error, it.id.owner, it.id.local)),
+            (Activity::Binding | Activity::Listening, Ending::Failed(error)) => {
+                Some((error, it.id.owner, it.id.local))
+            }
             _ => None,
         };
         failure(self).is_some_and(|it| failure(old) == Some(it))

@@ -33,5 +33,7 @@ stage_transport() {
 
 	mkdir -p "$2/usr/src/$name-$VERSION" "$2$3"
 	fill_in transport/dkms.conf "$1" >"$2/usr/src/$name-$VERSION/dkms.conf"
+	# DKMS refuses a directory that has nothing else.
+	echo "The source is in /usr/src/rdma-cm-rs-$VERSION/ulp." >"$2/usr/src/$name-$VERSION/README"
 	fill_in transport/modprobe.conf "$1" >"$2$3/$name.conf"
 }

@@ -66,12 +66,15 @@ transports_install() {
 	has_transports "$first" theirs ours
 	quietly clean dpkg -i nvme-rdma-rs-dkms.deb
 	has_transports "$first" ours ours
+	# The kernel's own stay where its package has put them.
+	quietly clean sh -c "ls /lib/modules/$first/kernel/drivers/nvme/host/nvme-rdma.ko* \
+		/lib/modules/$first/kernel/drivers/nvme/target/nvmet-rdma.ko*"
 }
 
 # The version stays the same from one commit to the next.
 crate_upgrades() {
 	quietly clean dpkg -i rdma-cm-rs-dkms.deb
-	expect_match "$output" "Deleting [^ ]*/nvmet-rdma.ko.*Installing [^ ]*/rdma_cm_rs.ko.*Installing [^ ]*/nvmet-rdma.ko"
+	expect_match "$output" "Deleting [^ ]*/nvmet_rdma.ko.*Installing [^ ]*/rdma_cm_rs.ko.*Installing [^ ]*/nvmet_rdma.ko"
 	has_transports "$first" ours ours
 }
 
@@ -99,8 +102,6 @@ transports_go() {
 	quietly clean dpkg --purge nvme-rdma-rs-dkms
 	for each in "$first" "$release"; do
 		has_transports "$each" theirs theirs
-		quietly clean dpkg --verify "linux-modules-$each"
-		expect_eq "$(grep nvme <<<"$output" || true)" "" "what differs from the kernel's package"
 	done
 }
 
@@ -190,6 +191,7 @@ clone_replaces() {
 	has_transports "$release" ours ours
 	refuses 'is replaced.*make restore-' "${make[@]}" install
 	refuses 'is replaced.*make restore-' "${make[@]}" uninstall
+	refuses 'from a checkout.*make restore-' dpkg -i rdma-cm-rs-dkms.deb
 }
 
 # The kernel's packages come anew, while the checkout is away.

@@ -55,6 +55,20 @@ replacements_serve() {
 		selftests/host/outside/replaced
 }
 
+# Kbuild is asked what it would pass to the compiler, for this source and for that with one more line.
+symbols_follow_source() {
+	local copy=$stage/work/copy digests=() line
+
+	stage_crate "$TOP/$copy"
+	for line in '' '//'; do
+		printf %s "$line" >>"$TOP/$copy/cm/id/state.rs"
+		# shellcheck disable=SC2016 # make expands it.
+		digests+=("$(in_root make -s -f "$copy/Kbuild" src="$copy" --eval 'digest: ; @echo $(crate-digest)' digest)")
+	done
+	expect_match "$(<"$TOP/$BUILD/crate/.rdma_cm_rs.o.cmd")" "-Cmetadata=${digests[0]:-none} "
+	[ "${digests[0]}" != "${digests[1]}" ] || fail "the digest has not changed"
+}
+
 command_is_installed() {
 	expect_match "$("$TOP/$stage/usr/local/bin/rdma-gid" --help)" '^Usage: rdma-gid'
 	expect_match "$(<"$TOP/$stage/usr/local/share/man/man8/rdma-gid.8")" 'TH RDMA-GID 8'
@@ -104,6 +118,7 @@ t "the package has every file of the crate" package_is_whole
 t "outside Rust and C consumers work on what make install leaves" consumers_work
 t "make install takes both NVMe transports along" transports_are_installed
 t "under the C modules' names, they load as those do and serve a restored configuration" replacements_serve
+t "the crate's symbols carry a digest of its source, wherever that is" symbols_follow_source
 t "make install and the package have rdma-gid and its manual" command_is_installed
 t "make nvme and make nvmet find their headers in a tree or a tarball, or name the package" transports_find_their_headers
 t "make uninstall leaves nothing behind" nothing_is_left

@@ -135,6 +135,7 @@ add_subsystem() {
 }
 
 # target [PARAMETER...]: loads the transport M until the test ends, when it must hold nothing.
+# shellcheck disable=SC2120 # Some scripts give none.
 target() {
 	local slots
 

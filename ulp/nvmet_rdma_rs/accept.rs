@@ -11,6 +11,7 @@ use crate::{
     fit::Fit,
     link::{
         hang_up,
+        let_go,
         Link,
         QpHandler,
         Queue, //
@@ -41,8 +42,7 @@ use rdma_cm_rs::{
     compat::ENOTCONN,
     device::{
         Device,
-        DeviceRef,
-        Transport, //
+        DeviceRef, //
     },
     verbs::*,
     Name, //
@@ -89,13 +89,19 @@ impl Acceptor {
     }
 
     /// Calls `f` with each device's name and sizes. For a wildcard port the first is `*`, with the
-    /// sizes that no device has reduced.
+    /// sizes that no device has reduced. It hears of no removal, so it leaves out devices without queues.
     pub(crate) fn for_each_fit(&self, f: impl Fn(&CStr, Option<Fit>)) {
         let fitted = self.fitted.lock();
         if self.port.is_wildcard() || fitted.is_empty() {
             f(c"*", Some(self.wanted));
         }
-        fitted.iter().for_each(|it| f(it.name.as_cstr(), it.fit));
+        let is_current = |it: &&Fitted| {
+            !self.port.is_wildcard() || it.fit.is_none() || self.adapters.has(it.index)
+        };
+        fitted
+            .iter()
+            .filter(is_current)
+            .for_each(|it| f(it.name.as_cstr(), it.fit));
     }
 
     /// Returns the port's sizes on `device`, and logs once what the port does not get there. Sleeps.
@@ -159,8 +165,6 @@ impl Acceptor {
             qp.post_recv(Capsule::new(device, fit.data_size)?)?;
         }
 
-        let is_iwarp = device.transport(request.port().ok_or(ENOTCONN)?)? == Transport::Iwarp;
-
         // The queue comes last. Its end closes the id, which a reject would still need.
         let config = QueueConfig {
             target: request.local_addr().ok_or(ENOTCONN)?.ip(),
@@ -175,11 +179,7 @@ impl Acceptor {
         let link = Link::new(id, qp, equipment.shared, device, fit, &sizes);
         let queue = nvmet::Queue::new(&self.port, config, link)?;
         handler.queue.populate(queue.clone());
-        Ok(CmHandler {
-            queue,
-            is_iwarp,
-            _claim,
-        })
+        Ok(CmHandler { queue, _claim })
     }
 
     /// Logs why a request fails.
@@ -262,7 +262,6 @@ impl ListenHandler for Acceptor {
 /// The handler of a queue's connection. The queue ends with it.
 struct CmHandler {
     queue: Queue,
-    is_iwarp: bool,
     _claim: Claim,
 }
 
@@ -272,9 +271,7 @@ impl ConnectionHandler for CmHandler {
         match event {
             Event::AddrChange => hang_up(queue, fmt!("its bond has failed over")),
             Event::Unreachable => hang_up(queue, fmt!("the next hop has changed")),
-            Event::Closing(CloseReason::Disconnected) => queue.close(),
-            // There a host's own close can show as a flush first.
-            Event::Closing(CloseReason::Local) if self.is_iwarp => queue.close(),
+            Event::Closing(CloseReason::Disconnected) => let_go(queue),
             // Any other reason of this end's has been given by now.
             Event::Closing(CloseReason::Local) => {
                 hang_up(queue, fmt!("the adapter has flushed its requests"))

@@ -115,6 +115,11 @@ impl Adapters {
         Arc::pin_init(new_mutex!(KVec::new()), GFP_KERNEL).map(Self)
     }
 
+    /// Returns whether the device of that index has a queue. Sleeps.
+    pub(crate) fn has(&self, index: u32) -> bool {
+        self.0.lock().iter().any(|it| it.device.index() == index)
+    }
+
     /// Equips a queue, which keeps the claim for as long as it lasts. Sleeps.
     pub(crate) fn equip(
         &self,

@@ -16,7 +16,7 @@ use rdma_cm_rs::net::Namespace;
 
 pub(crate) struct Address {
     unscoped: SocketAddr,
-    /// All of `addr_traddr`, if it ends in `%` and a netdev.
+    /// The IP address with its `%` and its netdev, if `addr_traddr` has those.
     scoped: Option<CString>,
 }
 
@@ -35,12 +35,19 @@ impl Address {
         if !is_link_local || netdev.is_empty() {
             parse(host)?;
         }
-        let scoped = is_link_local.then(|| host.to_cstring()).transpose()?;
+        // In its short form, since the parser takes no more than 48 characters.
+        let short = || CString::try_from_fmt(fmt!("{:?}%{netdev}", unscoped.ip()));
+        let scoped = is_link_local.then(short).transpose()?;
         Ok(Self { unscoped, scoped })
     }
 
     pub(crate) fn ip(&self) -> IpAddr {
         self.unscoped.ip()
+    }
+
+    /// Returns whether it is a wildcard, or one of this host's.
+    pub(crate) fn is_local(&self) -> bool {
+        self.ip().is_unspecified() || Namespace::initial().has_address(self.ip())
     }
 
     /// Returns it with the index that its netdev has now, or `ENXIO` if there is no such netdev. Sleeps.

@@ -177,6 +177,12 @@ pub(crate) fn hang_up(queue: &Queue, why: fmt::Arguments<'_>) {
     queue.close();
 }
 
+/// Ends a queue whose host has disconnected. Whatever fails on it afterwards is no news.
+pub(crate) fn let_go(queue: &Queue) {
+    queue.is_explained.store(true, Relaxed);
+    queue.close();
+}
+
 /// Ends the queue with its controller, unless it was ending anyway.
 pub(crate) fn give_up(queue: &Queue, why: fmt::Arguments<'_>) {
     if !queue.id.is_closed() {

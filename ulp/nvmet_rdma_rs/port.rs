@@ -60,8 +60,8 @@ impl fmt::Display for Obstacle {
 #[derive(Default)]
 struct Post {
     listener: Option<Listener>,
-    /// The index of the device that it has listened on last.
-    device: Option<u32>,
+    /// The index of the device on which it has listened last, and the number of that one's port.
+    device: Option<(u32, u32)>,
 }
 
 pub(crate) struct Port {
@@ -133,8 +133,8 @@ impl Port {
     }
 
     fn bind(&self) -> Result<Bound> {
-        let (address, ip) = (self.address.resolve()?, self.address.ip());
-        let is_ours = ip.is_unspecified() || Namespace::initial().has_address(ip);
+        let address = self.address.resolve()?;
+        let is_ours = self.address.is_local();
         let endpoint = Endpoint::new::<Target>(QpType::Rc)?;
         endpoint.set_af_only(true)?;
         endpoint.bind(address).map_err(|error| match error {
@@ -149,8 +149,8 @@ impl Port {
         let bound = self.bind()?;
         // A wildcard port has none. It learns of its devices from the hosts' requests.
         let device = bound.device().ok();
-        let index = device.as_ref().map(|it| it.index());
-        if mem::replace(&mut post.device, index) != index {
+        let place = device.as_ref().map(|it| it.index()).zip(bound.port());
+        if mem::replace(&mut post.device, place) != place {
             self.acceptor
                 .leave_device(fmt!("the address has moved to another adapter"));
         }
@@ -198,7 +198,12 @@ impl Port {
             }
         }
         if post.listener.is_none() {
-            if let Err(error) = self.listen(&mut post) {
+            // An attempt that is bound to fail would only fill `connection_history`.
+            let listened = match self.address.is_local() {
+                true => self.listen(&mut post),
+                false => self.address.resolve().and(Err(EADDRNOTAVAIL)),
+            };
+            if let Err(error) = listened {
                 self.wait_for(error);
             }
         }

@@ -36,7 +36,7 @@ impl<H: ExposureHandler> MrPool<H> {
     /// does that send. For memory that serves one message and its answer, use [`Self::post_command`].
     ///
     /// Peers get a copy, from an atomic allocation, where [`SgList`] says so, and on siw if they may
-    /// read. The siw of Linux 7.2 lets them read anything. So there, memory that they may only write
+    /// read. Before Linux 7.3.8, siw lets them read anything. So there, memory that they may only write
     /// is replaced by a copy that starts as zeros, also where they write nothing.
     ///
     /// Fails with:

@@ -26,7 +26,7 @@ pub(crate) struct QpCaps {
     pub(crate) invalidates: bool,
     /// Whether its sends always come back in a context that may sleep.
     pub(crate) ends_in_tasks: bool,
-    /// Whether a long send or write needs a trailer: see `send_queue.rs`.
+    /// Whether a long send or write needs a trailer: see `poster.rs`.
     pub(crate) has_trailers: bool,
     pub(crate) has_srq: bool,
     pub(crate) has_one_cq: bool,

@@ -134,8 +134,8 @@ impl Core {
             // SAFETY: The queue keeps its controller until its teardown has had the gate.
             unsafe { self.preempts.join(self.controller()) };
             // SAFETY: The queue keeps its controller until its teardown has had the gate.
-            self.membership
-                .populate(unsafe { Membership::of(self.controller()) });
+            let membership = unsafe { Membership::of(self.controller()) };
+            self.membership.populate(membership);
         }
     }
 
