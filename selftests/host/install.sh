@@ -199,6 +199,8 @@ clone_outlasts_update() {
 	mv "$root"/work/clone{,.away}
 	defer mv "$root"/work/clone{.away,}
 	quietly clean /etc/kernel/prerm.d/dkms "$release"
+	# DKMS leaves the index of a kernel that is going.
+	clean depmod "$release"
 	has_transports "$release" theirs theirs
 	install_update
 	boots_with_ours

@@ -1,20 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns a host's request into a queue, and follows its connection.
+//! Turns a host's request into a queue, or rejects it.
 
 use crate::{
-    adapter::{
-        Adapters,
-        Claim, //
-    },
+    adapter::Adapters,
     capsule::Capsule,
+    ending::CmHandler,
     fit::Fit,
     link::{
-        hang_up,
-        let_go,
         Link,
-        QpHandler,
-        Queue, //
+        QpHandler, //
     },
     nvmet::{
         self,
@@ -256,34 +251,5 @@ impl ListenHandler for Acceptor {
         if matches!(event, Event::AddrChange) {
             id.close();
         }
-    }
-}
-
-/// The handler of a queue's connection. The queue ends with it.
-struct CmHandler {
-    queue: Queue,
-    _claim: Claim,
-}
-
-impl ConnectionHandler for CmHandler {
-    fn event(&mut self, _id: &Id, event: Event<'_>) {
-        let queue = &self.queue;
-        match event {
-            Event::AddrChange => hang_up(queue, fmt!("its bond has failed over")),
-            Event::Unreachable => hang_up(queue, fmt!("the next hop has changed")),
-            Event::Closing(CloseReason::Disconnected) => let_go(queue),
-            // Any other reason of this end's has been given by now.
-            Event::Closing(CloseReason::Local) => {
-                hang_up(queue, fmt!("the adapter has flushed its requests"))
-            }
-            Event::Closing(reason) => hang_up(queue, fmt!("{}", *reason)),
-            _ => {}
-        }
-    }
-}
-
-impl Drop for CmHandler {
-    fn drop(&mut self) {
-        self.queue.close();
     }
 }

@@ -10,10 +10,8 @@ use crate::{
         self,
         Command, //
     },
-    link::{
-        give_up,
-        Queue, //
-    },
+    ending::give_up,
+    link::Queue,
     nvmet::spec::RESERVATION_OPCODES,
 };
 use kernel::{

@@ -26,6 +26,11 @@ use crate::{
         Context,
         Request, //
     },
+    ending::{
+        explain,
+        give_up,
+        hang_up, //
+    },
     fit::{
         Fit,
         QueueSizes, //
@@ -33,7 +38,6 @@ use crate::{
     nvmet::{
         self,
         PortConfig,
-        Topic,
         Transport, //
     },
     outbox::{
@@ -97,7 +101,7 @@ impl Unpin for Lists {}
 /// It can be dropped in any context.
 #[pin_data]
 pub(crate) struct Link {
-    id: Id,
+    pub(crate) id: Id,
     pub(crate) qp: Qp<QpHandler>,
     shared: Option<SharedReceives>,
     pub(crate) device: DeviceRef,
@@ -108,7 +112,7 @@ pub(crate) struct Link {
     /// Whether a response was flushed. A shared receive queue may give no other sign of the end.
     flushed: Atomic<bool>,
     /// Whether the reason for its end has been given.
-    is_explained: Atomic<bool>,
+    pub(crate) is_explained: Atomic<bool>,
     #[pin]
     lists: SpinLockIrq<Lists>,
     #[pin]
@@ -150,43 +154,6 @@ impl Link {
             outbox <- Outbox::new(most),
             pool <- Pool::new(),
         })
-    }
-}
-
-/// Tells the log and `connection_history` why the connection ends. Only the first reason counts.
-#[cold]
-fn explain(queue: &Queue, why: fmt::Arguments<'_>) {
-    if queue.is_explained.xchg(true, Relaxed) {
-        return;
-    }
-    let (port, config) = (queue.port(), queue.config());
-    if port.may_log(Topic::End) {
-        pr_warn!(
-            "port {}: ending queue {} of host {:?}: {why}\n",
-            port.id(),
-            config.id,
-            config.host
-        );
-    }
-    queue.id.close_because(why);
-}
-
-/// Ends the queue, and says why even if a flush has ended it first.
-pub(crate) fn hang_up(queue: &Queue, why: fmt::Arguments<'_>) {
-    explain(queue, why);
-    queue.close();
-}
-
-/// Ends a queue whose host has disconnected. Whatever fails on it afterwards is no news.
-pub(crate) fn let_go(queue: &Queue) {
-    queue.is_explained.store(true, Relaxed);
-    queue.close();
-}
-
-/// Ends the queue with its controller, unless it was ending anyway.
-pub(crate) fn give_up(queue: &Queue, why: fmt::Arguments<'_>) {
-    if !queue.id.is_closed() {
-        queue.fail(why);
     }
 }
 

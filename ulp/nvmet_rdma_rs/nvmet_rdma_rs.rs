@@ -22,6 +22,8 @@ mod capsule;
 #[forbid(unsafe_code)]
 mod command;
 #[forbid(unsafe_code)]
+mod ending;
+#[forbid(unsafe_code)]
 mod fit;
 #[forbid(unsafe_code)]
 mod link;

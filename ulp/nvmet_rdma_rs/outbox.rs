@@ -11,10 +11,8 @@ use crate::{
         Command,
         Request, //
     },
-    link::{
-        give_up,
-        Queue, //
-    },
+    ending::give_up,
+    link::Queue, //
 };
 use core::mem;
 use kernel::prelude::*;
