@@ -15,9 +15,11 @@
 
 controller='' disks=() address='' kind='' started=''
 
-# The host's queue size and longest transfer in KiB on the adapter, where they are not 128 and 252.
-# That is what one bounce buffer takes.
-declare -A FITTED=([cxgb4_old]="128 124" [tiny]="15 252")
+# The host's queue size and longest transfer in KiB on the adapter, where they are not 128 and LONGEST.
+# That is what one bounce buffer takes, less a page.
+PAGE_KIB=$(($(getconf PAGESIZE) / 1024))
+LONGEST=$((256 - PAGE_KIB))
+declare -A FITTED=([cxgb4_old]="128 $((31 * PAGE_KIB < LONGEST ? 31 * PAGE_KIB : LONGEST))" [tiny]="15 $LONGEST")
 
 # vsync makes one call of many buffers, none of which starts a page.
 ODD_BUFFERS=(--name=unaligned --bsrange=512-192k --iodepth=4 --size=1M --iomem_align=516 --stonewall
@@ -120,7 +122,7 @@ fits() {
 	fi
 	join nr_io_queues=1
 	[ "$kind" != dma ] || expect_eq "$(($(<"$controller/sqsize") + 1)) $(<"/sys/block/${disks[0]}/queue/max_hw_sectors_kb")" \
-		"${FITTED[$1]:-128 252}" "$1"
+		"${FITTED[$1]:-128 $LONGEST}" "$1"
 	[ "$1" != tiny ] || expect_log "the adapter reduces the queue size from 128 to 15"
 	run_fio --name=deep --bs=4k --iodepth=128 --size=512k --stonewall \
 		--name=long --bs=1M --size=1M --iomem_align=512 --stonewall
@@ -137,10 +139,11 @@ with_sets() {
 	done
 }
 
-# despite_habits HABIT...
-despite_habits() {
-	local name
+# as_hns HABIT...: rxe receives nothing from a link while it has another driver's id, so the target is on the same device.
+as_hns() {
+	local name address=${IP[dma]}
 
+	pose dma hns
 	habit "${DEVICE[dma]}" "$@"
 	serve "$address"
 	join
@@ -168,5 +171,5 @@ against_both dma "small writes go in the capsule, and others take one registrati
 against_both "$(is_long && echo rxe siw) dma" "a mounted file system survives a reconnect" file_system
 against_both dma "sizes are fitted to ${#SETS[@]} sets of limits" with_sets "${SETS[@]}"
 ! is_long || against_both siw "they are fitted to the limits of iWARP adapters" with_sets "${IWARP_LIMITS[@]}"
-against_both dma "an adapter like hns, which allocates to map, serves" despite_habits allocates_to_map repeats_keys
+TARGET=nvmet_rdma_rs against_both dma "an adapter like hns, which allocates to map, serves" as_hns allocates_to_map repeats_keys
 run_tests

@@ -12,14 +12,6 @@
 # shellcheck source=selftests/lib/limits.sh
 . "$SELFTESTS/lib/limits.sh"
 
-# From enum rdma_driver_id.
-declare -A DRIVER=([ocrdma]=7 [hns]=12 [erdma]=19)
-
-# pose KIND DRIVER: the device has that driver's id until the test ends.
-pose() {
-	set_limit "${DEVICE[$1]}" driver_id "${DRIVER[$2]}"
-}
-
 # posing KIND DRIVER COMMAND...
 posing() {
 	pose "$1" "$2"

@@ -28,7 +28,7 @@ static int quirks_map_mr_sg(struct ib_mr *mr, struct scatterlist *sg, int segmen
 		complain(adapter, "a region got a page size that the device lacks");
 	check_line(adapter, sg_dma_address(sg));
 	if (shows(adapter, ALLOCATES_TO_MAP)) {
-		if (!preemptible() && !(current->flags & PF_MEMALLOC))
+		if ((!preemptible() || rcu_preempt_depth()) && !(current->flags & PF_MEMALLOC))
 			complain(adapter, "an allocation could have slept in atomic context");
 		else
 			kvfree(kvzalloc(PAGE_SIZE, GFP_KERNEL));
