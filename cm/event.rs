@@ -66,7 +66,7 @@ pub(super) fn as_event(id: &Id, event: id::Event, handle: impl FnOnce(Event<'_>)
         id::Event::AddrChange => handle(Event::AddrChange),
         id::Event::Unreachable => handle(Event::Unreachable),
         id::Event::Closing(reason) => handle(Event::Closing(&reason)),
-        id::Event::Routed | id::Event::Request(_) => {}
+        id::Event::Routed | id::Event::Request(_) | id::Event::Overflow(_) => {}
     }
 }
 

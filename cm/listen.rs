@@ -4,6 +4,8 @@
 //!
 //! C header: [`include/rdma/rdma_cm.h`](srctree/include/rdma/rdma_cm.h)
 
+use core::net::SocketAddr;
+
 use kernel::{
     error::to_result,
     prelude::*,
@@ -61,6 +63,12 @@ pub trait ListenHandler: Send + 'static {
     /// InfiniBand and RoCE pad `private_data` with zeros.
     fn request(&mut self, request: ConnectRequest, private_data: &[u8]);
 
+    /// Hears of `count` requests that were rejected since the last call, because the backlog was full or
+    /// memory was short. `last_peer` sent the last, unless that was no IP address.
+    ///
+    /// It is called when no request is waiting. This crate does not log what a peer can cause.
+    fn overflowed(&mut self, _count: u32, _last_peer: Option<SocketAddr>) {}
+
     /// Handles [`Event::AddrChange`] and [`Event::Closing`] of the listener itself.
     fn event(&mut self, _id: &Id, _event: Event<'_>) {}
 }
@@ -85,6 +93,7 @@ impl<H: ListenHandler> Handler for ForListener<H> {
                     self.0.request(request, data.as_slice());
                 }
             }
+            id::Event::Overflow((count, peer)) => self.0.overflowed(count, peer),
             other => as_event(id, other, |event| self.0.event(id, event)),
         }
     }
@@ -95,7 +104,7 @@ impl Bound {
     ///
     /// At most `backlog` requests are pending, from their arrival until they are accepted or their
     /// id is destroyed. Further ones are rejected at once with [`RejectReason::NO_RESOURCES`], and
-    /// `handler` does not see them. A backlog outside 1 to [`Listener::MAX_BACKLOG`] is `EINVAL`.
+    /// `handler` only [hears their number](ListenHandler::overflowed). A backlog outside 1 to [`Listener::MAX_BACKLOG`] is `EINVAL`.
     pub fn listen<H: ListenHandler>(self, backlog: u32, handler: H) -> Result<Listener> {
         // From here on a failure waits until the port is free again.
         let listener = Listener(self.0);

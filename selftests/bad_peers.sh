@@ -165,6 +165,7 @@ burst() {
 	start_peer burst "$count" $((count - bound))
 	wait_until is_rejected
 	wait_until counted request -eq "$bound"
+	wait_until counted overflow -eq $((count - bound))
 	wait_until holds_ids $((1 + bound))
 
 	# Answering makes room again.

@@ -5,7 +5,10 @@
 //! The mailbox is locked with interrupts off. So it hands back whatever must not be dropped there:
 //! handlers, hooks and other ids.
 
-use core::mem::take;
+use core::{
+    mem::take,
+    net::SocketAddr, //
+};
 
 use kernel::{
     prelude::*,
@@ -64,10 +67,14 @@ pub(in crate::cm) struct Pending<I> {
     pub(in crate::cm) data: PrivateData,
 }
 
+/// How many requests a listener has had no room for, and the peer of the last.
+pub(in crate::cm) type Overflow = (u32, Option<SocketAddr>);
+
 /// An event for a handler. It owns what the public [`Event`](crate::cm::Event) borrows.
 pub(in crate::cm) enum Event<I> {
     Routed,
     Request(Pending<I>),
+    Overflow(Overflow),
     Response(Reply),
     Established(Reply),
     AddrChange,
@@ -90,6 +97,7 @@ pub(in crate::cm) struct Backlog<I> {
     free: Arc<Atomic<u32>>,
     /// Those that the handler has not seen. The capacity never changes.
     undelivered: KVVec<Pending<I>>,
+    overflow: Option<Overflow>,
 }
 
 impl<I> Backlog<I> {
@@ -97,6 +105,7 @@ impl<I> Backlog<I> {
         Ok(Self {
             free: Arc::new(Atomic::new(size), GFP_KERNEL)?,
             undelivered: KVVec::with_capacity(size as usize, GFP_KERNEL)?,
+            overflow: None,
         })
     }
 }
@@ -347,6 +356,14 @@ impl<I, H> Mailbox<I, H> {
         })
     }
 
+    pub(super) fn post_overflow(&mut self, peer: Option<SocketAddr>) -> Actions {
+        self.step_with(Input::News, |this| {
+            if let Role::Listen(Backlog { overflow, .. }) = &mut this.role {
+                *overflow = Some((overflow.map_or(1, |it| it.0.saturating_add(1)), peer));
+            }
+        })
+    }
+
     /// Returns a place in a listener's backlog, if one is free.
     pub(super) fn take_slot(&mut self) -> Option<BacklogSlot> {
         let Role::Listen(Backlog { free, .. }) = &self.role else {
@@ -453,7 +470,9 @@ impl<I, H> Mailbox<I, H> {
         } else if take(&mut self.unreachable) {
             Some(Event::Unreachable)
         } else if let Role::Listen(backlog) = &mut self.role {
-            backlog.undelivered.remove(0).ok().map(Event::Request)
+            // Requests come first, or a flood would keep the backlog full.
+            let request = backlog.undelivered.remove(0).ok().map(Event::Request);
+            request.or_else(|| backlog.overflow.take().map(Event::Overflow))
         } else {
             None
         }

@@ -56,10 +56,6 @@ use crate::{
         rdma_cm_event_type_RDMA_CM_EVENT_ROUTE_RESOLVED as ROUTE_RESOLVED,
         rdma_cm_event_type_RDMA_CM_EVENT_UNREACHABLE as UNREACHABLE, //
     },
-    sys::text::{
-        Core,
-        Or, //
-    },
     verbs::Quirks, //
 };
 
@@ -116,11 +112,9 @@ pub(in crate::cm) unsafe extern "C" fn upcall(
         let _ = unsafe { upcall.id.reject(&[], reason) };
         let owner = inner.mailbox.lock().summary().owner;
         log_reject(upcall.id, owner, reason, 0);
-        // The listener's handler does not hear of it, and so cannot tell the operator.
-        // SAFETY: It has no preconditions.
-        if reason == RejectReason::NO_RESOURCES && unsafe { bindings::net_ratelimit() } != 0 {
-            let (owner, peer) = (Or(owner), Or(upcall.id.peer_addr().map(Core)));
-            pr_info!("{owner}: rejecting {peer}: the backlog is full, or memory is short\n");
+        if reason == RejectReason::NO_RESOURCES {
+            let peer = upcall.id.peer_addr();
+            inner.update(|mailbox| mailbox.post_overflow(peer));
         }
         // rdma_cm destroys the id and sends it no other event.
         return ECONNREFUSED.to_errno();

@@ -246,6 +246,11 @@ impl ListenHandler for Acceptor {
         }
     }
 
+    fn overflowed(&mut self, count: u32, last_peer: Option<SocketAddr>) {
+        let why = "the backlog is full, or memory is short";
+        self.report(last_peer, fmt!("{why} (the last of {count} such requests)"));
+    }
+
     fn event(&mut self, id: &Id, event: Event<'_>) {
         // The port then listens again.
         if matches!(event, Event::AddrChange) {

@@ -25,6 +25,9 @@ pub(crate) enum Call<'a> {
 /// How many of this module's actors, and of their data for a device, have not been dropped.
 pub(crate) static ACTORS: Count = Count::new();
 
+/// How many requests from IP addresses this module's listeners have had no room for.
+pub(crate) static OVERFLOWS: Count = Count::new();
+
 /// Counts in [`ACTORS`].
 pub(crate) struct Counted(());
 
@@ -78,6 +81,10 @@ impl ConnectionHandler for Actor {
 impl ListenHandler for Actor {
     fn request(&mut self, request: ConnectRequest, private_data: &[u8]) {
         (self.0)(Call::Request(request, private_data))
+    }
+
+    fn overflowed(&mut self, count: u32, last_peer: Option<core::net::SocketAddr>) {
+        OVERFLOWS.add(last_peer.map_or(0, |_| count));
     }
 
     fn event(&mut self, id: &Id, event: Event<'_>) {

@@ -14,6 +14,7 @@
 //! - `on CALLBACK release|sleep`: the next such callback empties the bag, or takes its time.
 //! - `release`: empty the bag. `forget`: leak its contents, and print their address.
 //! - `count CALLBACK|live`: print how often it ran, or how many handlers have not been dropped.
+//! - `count overflow`: print how many requests the listeners have heard that they had no room for.
 //! - `allocate N`: make N small allocations.
 //! - `hold NETDEV`, `forget-clones COUNT`, `let-go`: take a reference, leak clones of it, drop it.
 //!

@@ -103,6 +103,7 @@ impl Stage {
     pub(crate) fn count(&self, callback: &str) -> Result<u32> {
         match callback {
             "live" => Ok(ACTORS.get()),
+            "overflow" => Ok(OVERFLOWS.get()),
             _ => Ok(self.counts[number(callback)?].get()),
         }
     }
