@@ -22,6 +22,11 @@ die() {
 	exit 1
 }
 
+# release_of KDIR: prints what `uname -r` would for that kernel.
+release_of() {
+	sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' "$1/include/generated/utsrelease.h"
+}
+
 # series_of RELEASE: prints 7.3 for 7.3.8+deb13-amd64.
 series_of() {
 	grep -oE '^[0-9]+\.[0-9]+' <<<"$1"

@@ -26,7 +26,7 @@ source_cure() {
 need_source() {
 	local package wanted
 
-	release=$(sed -n 's/.*UTS_RELEASE "\(.*\)"/\1/p' "$1/include/generated/utsrelease.h")
+	release=$(release_of "$1")
 	package=linux-source-$(series_of "$release")
 	if [ -z "${KSRC:-}" ]; then
 		KSRC=/usr/src/$package.tar.xz
