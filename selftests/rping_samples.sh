@@ -29,7 +29,8 @@ each_other() {
 	for size in "${SIZES[@]}"; do
 		ping_with address="${IP[dma]}" port=7175 count=20 size="$size"
 	done
-	ping_with address="[${IP6[rxe]}]" port=7175
+	# The last value holds, as when modprobe puts its options before those of the command line.
+	ping_with address=198.18.0.9 address="[${IP6[rxe]}]" port=7175
 	no_complaints
 }
 

@@ -13,36 +13,36 @@ use kernel::{
     },
     module_param::KernelParam,
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        SetOnce, //
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
     },
     types::Opaque, //
 };
 
 /// The value of an [`address_param!`](crate::address_param).
-pub struct AddressParam(SetOnce<IpAddr>);
+pub struct AddressParam(Opaque<Option<IpAddr>>);
+
+// SAFETY: It is written only while its module loads, before any of the module's code runs.
+unsafe impl Sync for AddressParam {}
 
 impl AddressParam {
     #[doc(hidden)]
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Self {
-        Self(SetOnce::new())
+        Self(Opaque::new(None))
     }
 
     /// Returns the address, if one was given. Any context.
     pub fn value(&self) -> Option<IpAddr> {
-        self.0.copy()
+        // SAFETY: It is initialised, and no longer written.
+        unsafe { *self.0.get() }
     }
 
     /// Returns the `struct kernel_param`, for a parameter that sysfs does not show.
     #[doc(hidden)]
     pub const fn describe(&'static self, name: &'static str) -> KernelParam {
-        let value = core::ptr::from_ref(self).cast_mut();
-        describe(name, &ADDRESS_OPERATIONS.0, 0, value.cast())
+        describe(name, &ADDRESS_OPERATIONS.0, 0, self.0.get().cast())
     }
 }
 
@@ -135,13 +135,13 @@ unsafe extern "C" fn set_address(
     let text = (!text.is_null()).then(|| unsafe { CStr::from_char_ptr(text) });
     // SAFETY: `describe` set this member.
     let value = unsafe { (*param).__bindgen_anon_1.arg };
-    // SAFETY: It points to a static of that type.
-    let value = unsafe { &*value.cast::<AddressParam>() };
-    match text.and_then(|text| parse(text.to_str().ok()?)) {
-        Some(address) if value.0.populate(address) => 0,
-        Some(_) => EEXIST.to_errno(),
-        None => EINVAL.to_errno(),
-    }
+    let Some(address) = text.and_then(|text| parse(text.to_str().ok()?)) else {
+        return EINVAL.to_errno();
+    };
+    // SAFETY: It points into a static of that type. sysfs does not show the parameter, so its module is
+    // still loading, and nothing reads it.
+    unsafe { value.cast::<Option<IpAddr>>().write(Some(address)) };
+    0
 }
 
 /// # Safety
@@ -189,7 +189,8 @@ static NUMBER_OPERATIONS: Operations = Operations(bindings::kernel_param_ops {
 
 /// Declares a module parameter that takes an IPv4 or IPv6 address, as a static [`AddressParam`].
 ///
-/// An IPv6 address may stand in brackets. Anything else fails the loading with `EINVAL`.
+/// An IPv6 address may stand in brackets. Anything else fails the loading with `EINVAL`. If the
+/// parameter is given twice, the last value holds, as in C.
 ///
 /// [`AddressParam`]: crate::AddressParam
 ///
