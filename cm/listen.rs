@@ -66,7 +66,8 @@ pub trait ListenHandler: Send + 'static {
     /// Hears of `count` requests that were rejected since the last call, because the backlog was full or
     /// memory was short. `last_peer` sent the last, unless that was no IP address.
     ///
-    /// It is called when no request is waiting. This crate does not log what a peer can cause.
+    /// It is called when no request is waiting, and not at all if the listener closes before that.
+    /// This crate does not log what a peer can cause.
     fn overflowed(&mut self, _count: u32, _last_peer: Option<SocketAddr>) {}
 
     /// Handles [`Event::AddrChange`] and [`Event::Closing`] of the listener itself.
@@ -104,7 +105,8 @@ impl Bound {
     ///
     /// At most `backlog` requests are pending, from their arrival until they are accepted or their
     /// id is destroyed. Further ones are rejected at once with [`RejectReason::NO_RESOURCES`], and
-    /// `handler` only [hears their number](ListenHandler::overflowed). A backlog outside 1 to [`Listener::MAX_BACKLOG`] is `EINVAL`.
+    /// `handler` only [hears their number](ListenHandler::overflowed). A backlog outside 1 to
+    /// [`Listener::MAX_BACKLOG`] is `EINVAL`.
     pub fn listen<H: ListenHandler>(self, backlog: u32, handler: H) -> Result<Listener> {
         // From here on a failure waits until the port is free again.
         let listener = Listener(self.0);

@@ -178,6 +178,22 @@ burst() {
 	expect_quiet_log
 }
 
+# A request whose peer has left keeps its place in the queue until the handler gets there.
+behind_a_dead_request() {
+	start rxe
+	listen stall 1
+	defer careless resume
+	peer send 00 >/dev/null
+	wait_until holds_ids 1
+	start_peer stay
+	wait_until holds_ids 2
+	stop_peer
+	wait_until holds_ids 1
+	expect_match "$(peer send 00)" "REJECTED 3"
+	careless resume
+	wait_until counted overflow -eq 1
+}
+
 careless_setup
 for driver in rxe siw; do
 	t "$driver: a request's data arrives intact at every length" request_lengths "$driver"
@@ -187,5 +203,6 @@ for driver in rxe siw; do
 	t "$driver: a request can be answered after its peer has gone" late_answers "$driver"
 	t "$driver: a burst beyond the backlog is rejected at once" burst "$driver"
 done
+t "rxe: a request behind one whose peer has left is rejected and counted" behind_a_dead_request
 t "siw: more data than can be delivered ends the attempt" overlong_on_siw
 run_tests

@@ -343,7 +343,7 @@ impl<I, H> Mailbox<I, H> {
         actions
     }
 
-    /// Takes the request out of `pending`, unless the queue is full of ones whose peers have left.
+    /// Takes the request out of `pending`, unless another has filled the queue since [`Self::take_slot`].
     pub(super) fn post_request(&mut self, pending: &mut Option<Pending<I>>) -> Actions {
         self.step_with(Input::News, |this| {
             if let (Role::Listen(backlog), Some(request)) = (&mut this.role, pending.take()) {
@@ -366,13 +366,15 @@ impl<I, H> Mailbox<I, H> {
 
     /// Returns a place in a listener's backlog, if one is free.
     pub(super) fn take_slot(&mut self) -> Option<BacklogSlot> {
-        let Role::Listen(Backlog { free, .. }) = &self.role else {
+        let Role::Listen(backlog) = &self.role else {
             return None;
         };
+        // A request whose peer has left gives its place back, but stays in the queue.
+        let has_room = backlog.undelivered.len() < backlog.undelivered.capacity();
         // Only this function, under the lock, lowers the count.
-        (free.load(Relaxed) > 0).then(|| {
-            free.fetch_sub(1, Relaxed);
-            BacklogSlot(free.clone())
+        (has_room && backlog.free.load(Relaxed) > 0).then(|| {
+            backlog.free.fetch_sub(1, Relaxed);
+            BacklogSlot(backlog.free.clone())
         })
     }
 

@@ -113,8 +113,7 @@ pub(in crate::cm) unsafe extern "C" fn upcall(
         let owner = inner.mailbox.lock().summary().owner;
         log_reject(upcall.id, owner, reason, 0);
         if reason == RejectReason::NO_RESOURCES {
-            let peer = upcall.id.peer_addr();
-            inner.update(|mailbox| mailbox.post_overflow(peer));
+            upcall.overflow(&inner);
         }
         // rdma_cm destroys the id and sends it no other event.
         return ECONNREFUSED.to_errno();
@@ -204,6 +203,12 @@ impl Upcall<'_> {
         Ok(reply)
     }
 
+    /// Counts a request that the listener has no room for.
+    fn overflow(&self, listener: &Arc<IdInner>) {
+        let peer = self.id.peer_addr();
+        listener.update(|mailbox| mailbox.post_overflow(peer));
+    }
+
     /// Queues a request for the listener's handler. After an error the id is still rdma_cm's.
     fn admit(&self, listener: &Arc<IdInner>) -> Result<(), RejectReason> {
         const FULL: RejectReason = RejectReason::NO_RESOURCES;
@@ -224,6 +229,9 @@ impl Upcall<'_> {
         // One that the mailbox does not take is dropped, which rejects it.
         let mut pending = Some(Pending { id, params, data });
         listener.update(|mailbox| mailbox.post_request(&mut pending));
+        if pending.is_some() {
+            self.overflow(listener);
+        }
         Ok(())
     }
 }

@@ -166,7 +166,6 @@ impl Acceptor {
             host: request.peer_addr().ok_or(ENOTCONN)?.ip(),
             id: wish.id,
             depth: wish.depth,
-            is_admin: wish.is_admin(),
             max_depth: fit.depth,
             mdts: fit.mdts,
         };
@@ -178,8 +177,8 @@ impl Acceptor {
     }
 
     /// Logs why a request fails.
-    fn report(&self, peer: Option<SocketAddr>, why: fmt::Arguments<'_>) {
-        if let Some(peer) = peer.filter(|_| self.port.may_log(Topic::Reject)) {
+    fn report(&self, topic: Topic, peer: Option<SocketAddr>, why: fmt::Arguments<'_>) {
+        if let Some(peer) = peer.filter(|_| self.port.may_log(topic)) {
             pr_err!(
                 "port {}: rejecting host {:?}: {why}\n",
                 self.port.id(),
@@ -228,7 +227,7 @@ impl Acceptor {
 impl ListenHandler for Acceptor {
     fn request(&mut self, mut request: ConnectRequest, data: &[u8]) {
         let peer = request.peer_addr();
-        let report = |why: fmt::Arguments<'_>| self.report(peer, why);
+        let report = |why: fmt::Arguments<'_>| self.report(Topic::Reject, peer, why);
         match self.judge(&mut request, data, report) {
             Ok((wish, limits, handler)) => {
                 let granted = wish.granted();
@@ -248,7 +247,11 @@ impl ListenHandler for Acceptor {
 
     fn overflowed(&mut self, count: u32, last_peer: Option<SocketAddr>) {
         let why = "the backlog is full, or memory is short";
-        self.report(last_peer, fmt!("{why} (the last of {count} such requests)"));
+        self.report(
+            Topic::Overflow,
+            last_peer,
+            fmt!("{why} (the last of {count} such requests)"),
+        );
     }
 
     fn event(&mut self, id: &Id, event: Event<'_>) {

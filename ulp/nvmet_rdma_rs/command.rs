@@ -155,7 +155,7 @@ pub(crate) fn begin(queue: &Queue, mut command: Command) {
     let Some(sqe) = command.capsule.as_ref().map(Capsule::sqe) else {
         return;
     };
-    let (is_admin, room) = (queue.config().is_admin, queue.fit.data_size as usize);
+    let (is_admin, room) = (queue.config().is_admin(), queue.fit.data_size as usize);
     let described = capsule::describe(sqe, is_admin, room, command.received - SQE_LEN);
     // Byte 40 says what is to be identified.
     command.is_identify =

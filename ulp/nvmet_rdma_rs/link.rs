@@ -165,7 +165,7 @@ fn idle_command(queue: &Queue) -> Result<Command> {
     }
     let mut lists = queue.lists.lock();
     // Rather than have a Keep Alive wait for passthru, make another.
-    let is_slow = |it: &Command| queue.config().is_admin && it.may_wait();
+    let is_slow = |it: &Command| queue.config().is_admin() && it.may_wait();
     if lists.unmade == 0 || !lists.idle.last().is_some_and(is_slow) {
         if let Some(command) = lists.idle.pop() {
             return Ok(command);
@@ -179,7 +179,7 @@ fn idle_command(queue: &Queue) -> Result<Command> {
 /// Keeps a command for later, or drops it if the queue is closed. Those that may wait are used last.
 #[inline(always)]
 fn put_idle(queue: &Queue, command: Command) {
-    if queue.config().is_admin && command.may_wait() {
+    if queue.config().is_admin() && command.may_wait() {
         let refused = queue.lists.lock().idle.insert_within_capacity(0, command);
         return drop(refused);
     }

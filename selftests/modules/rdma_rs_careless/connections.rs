@@ -35,6 +35,7 @@ fn echo(_: &Arc<Stage>, request: ConnectRequest, data: &[u8]) -> Result {
 /// - `keep`: accept it, and put the connection and its queue pair in the bag.
 /// - `hold`: put it in the bag, unanswered.
 /// - `drop`: drop it.
+/// - `stall`: drop it, and do not return until `resume`.
 pub(crate) fn listen(
     stage: &Arc<Stage>,
     address: SocketAddr,
@@ -50,6 +51,11 @@ pub(crate) fn listen(
         },
         "hold" => |stage, request, _| stage.requests.put(request),
         "drop" => |_, _, _| Ok(()),
+        "stall" => |stage, request, _| {
+            drop(request);
+            stage.stalled.up();
+            stage.resumed.reaches(1)
+        },
         _ => return Err(EINVAL),
     };
     let stage = stage.clone();

@@ -66,6 +66,8 @@ pub(super) struct Anchor {
     #[pin]
     rejects: RateLimit,
     #[pin]
+    overflows: RateLimit,
+    #[pin]
     ends: RateLimit,
     users: Atomic<usize>,
     #[pin]
@@ -107,9 +109,10 @@ unsafe impl Send for Anchor {}
 // SAFETY: The pointer is only given to the core, which has its own locks.
 unsafe impl Sync for Anchor {}
 
-/// What a line of the log is about. A flood of one kind hides none of the other.
+/// What a line of the log is about. A flood of one kind hides none of another.
 pub(crate) enum Topic {
     Reject,
+    Overflow,
     End,
 }
 
@@ -130,6 +133,7 @@ impl Port {
     pub(crate) fn may_log(&self, topic: Topic) -> bool {
         match topic {
             Topic::Reject => self.0.rejects.allows(),
+            Topic::Overflow => self.0.overflows.allows(),
             Topic::End => self.0.ends.allows(),
         }
     }
@@ -227,6 +231,7 @@ pub(super) unsafe extern "C" fn add<T: Transport>(raw: *mut bindings::nvmet_port
             id,
             is_wildcard,
             rejects <- RateLimit::new(),
+            overflows <- RateLimit::new(),
             ends <- RateLimit::new(),
             users: Atomic::new(1),
             unused <- Completion::new(),

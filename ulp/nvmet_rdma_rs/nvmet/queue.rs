@@ -63,11 +63,17 @@ pub(crate) struct QueueConfig {
     /// The id and the number of entries that the host has asked for.
     pub(crate) id: u16,
     pub(crate) depth: u32,
-    pub(crate) is_admin: bool,
     /// The depth of the deepest I/O queue, which a controller that is made here reports.
     pub(crate) max_depth: u32,
     /// Likewise the longest transfer, which is 4 KiB times two to this power.
     pub(crate) mdts: u8,
+}
+
+impl QueueConfig {
+    #[inline(always)]
+    pub(crate) fn is_admin(&self) -> bool {
+        self.id == 0
+    }
 }
 
 /// The part of a queue that is the same for any transport.

@@ -109,7 +109,7 @@ pub(super) fn tend_all(port: &Port) {
         let vouches = |other: &Core| other.config.host == host && !other.controller().is_null();
         if core.controller().is_null()
             && core.since.elapsed().as_millis() > CONNECT_TIMEOUT * 1000
-            && (core.config.is_admin || !open().any(|it| vouches(it.core())))
+            && (core.config.is_admin() || !open().any(|it| vouches(it.core())))
         {
             queue
                 .as_arc_borrow()
