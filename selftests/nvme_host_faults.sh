@@ -40,6 +40,15 @@ adapter_detached() {
 	killed detached
 }
 
+# No command is on its way, whose failure might be the first news.
+says_why() {
+	serve "$address"
+	join nr_io_queues=1 keep_alive_tmo=120
+	mark_log
+	killed detached
+	expect_log "the connection has ended: the adapter reports a fatal error"
+}
+
 adapter_failed() {
 	killed internal_error
 }
@@ -207,6 +216,7 @@ is_long || FAULTS=()
 FAULTS+=(adapter_detached)
 is_shortest || FAULTS+=(adapter_failed packets_lost)
 against_both dma! "no write is lost to: ${FAULTS[*]}" survives "${FAULTS[@]}"
+! is_long || against_both dma "the log names an adapter's fatal error" says_why
 against_both dma "I/O fails over between two paths, and back" fails_over
 against_both "$(is_long && echo rxe siw) dma!" "the module unloads during I/O" unloaded
 [ ! -d "$FAILSLAB" ] || against_both dma! "writeback goes on while every allocation fails" without_memory

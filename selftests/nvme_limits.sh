@@ -143,6 +143,7 @@ refuses_protection() {
 	address=${IP[rxe]} connect 1 main
 	address=${IP[dma]} expect_fail try_connect 2 main
 	expect_eq "$REPLY" "rejected 6"
+	expect_row "$PORTS" "${port##*/} 0.0.0.0:4420 rejecting ${DEVICE[dma]}( -){5} param_pi_enable is refused"
 	rm "$port"/subsystems/*
 	expect_eq "$(<"$port/param_pi_enable")" 1 "the operator's setting"
 }

@@ -97,6 +97,68 @@ bond_fails_over() {
 	listens_on "$new"
 }
 
+# rdma_cm binds to a link-local address whether or not the netdev has it.
+# link_local_waits CAUSE LINK DEVICE: another netdev has the address first.
+link_local_waits() {
+	local other
+
+	set_knob /proc/sys/net/ipv6/ip_nonlocal_bind 1
+	add_dummy other fe80::5/64
+	serve "fe80::5%$2"
+	waits "$1"
+	ip address add fe80::5/64 dev "$2" nodad
+	listens_on "$3"
+}
+
+# on_another_netdev rxe|siw CAUSE
+on_another_netdev() {
+	local link device
+
+	on "$1"
+	target
+	add_dummy link
+	add_rdma "$1" device "$link"
+	link_local_waits "$2" "$link" "$device"
+}
+
+# The simulated subnet carries no RDMA reads or writes, so no host connects.
+on_infiniband() {
+	load rdma_rs_fabric
+	defer must rdma_rs_fabric del iba
+	must rdma_rs_fabric add iba a
+	defer must rdma_rs_fabric del ibb
+	must rdma_rs_fabric add ibb b
+	target
+	printf '%s\n' "link set "ib{a,b}" up" "address add $FLOATING/24 dev iba" | ip -batch -
+	serve "$FLOATING"
+	listens_on iba
+	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" iba add "$FLOATING" ibb | ip -batch -
+	listens_on ibb
+	link_local_waits "no netdev has the address" iba iba
+}
+
+# The manual says what nvmet-rdma does not do.
+theirs_stays() {
+	local M=nvmet_rdma first second device
+
+	target
+	set_knob /proc/sys/net/ipv4/ip_nonlocal_bind 1
+	add_port "$FLOATING"
+	expect_fail export_subsystem main 2>/dev/null
+	add_dummy first "$FLOATING/24"
+	add_dummy second
+	add_rxe device "$first"
+	add_rxe device "$second"
+	wait_until has_gid " $FLOATING "
+	export_subsystem main
+	scoped reaches "$FLOATING"
+	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" "$first" add "$FLOATING" "$second" | ip -batch -
+	wait_until has_gid " $second $FLOATING "
+	mark_log
+	expect_fail reaches "$FLOATING" 2>/dev/null
+	expect_log "Connect rejected: status 8 "
+}
+
 # On RoCE they would go with their GID.
 comes_back() {
 	on siw
@@ -179,5 +241,9 @@ if is_long; then
 	t "siw: a port moves with its address, and its host follows" moves siw
 	t "a port moves to the adapter of its bond's new active link" bond_fails_over
 	t "siw: connections outlast an address that is deleted and comes back" comes_back
+	t "rxe: a link-local port waits for its own netdev" on_another_netdev rxe "no RDMA device has the address"
+	t "siw: a link-local port waits for its own netdev" on_another_netdev siw "no netdev has the address"
+	t "InfiniBand: a port moves with its address, and a link-local one waits" on_infiniband
 fi
+! has_control || t "nvmet-rdma neither waits for an address nor follows one" theirs_stays
 run_tests

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # What an operator sees of both NVMe transports: debugfs, the log and the parameters in sysfs.
-# nvme_target.sh has the log of a dead adapter, and nvme_host_options.sh the host's waits.
+# nvme_target.sh and nvme_host_faults.sh have the log of a dead adapter, and nvme_host_options.sh
+# the host's waits.
 #
 # needs: CONFIG_NVME_TARGET
 
@@ -134,6 +135,22 @@ remove_device() {
 	rdma link delete "${DEVICE[rxe]}"
 }
 
+# The kernel's host would hear of the failover too, and might leave first.
+bond_is_logged() {
+	local bond second device address=198.18.0.1
+
+	target
+	add_bond bond second 198.18.0.{1,2}/24
+	add_rxe device "$bond"
+	wait_until has_gid " 198.18.0.2 "
+	serve "$address"
+	start_hosts
+	connect 0 main
+	mark_log
+	ip link set "$bond" type bond active_slave "$second"
+	wait_until log_has "ending queue 1 of host 198.18.0.2: [a-z', ]*its bond has failed over"
+}
+
 # A queue's completion queue is made for its own port's srq_size, so it must not share a deeper one.
 srq_size_changes() {
 	local before
@@ -180,5 +197,6 @@ if is_long; then
 	t "siw: a host that leaves is not logged" ends siw "" leave
 	t "so are those of an unlinked subsystem" ends rxe "the core has deleted its controller" unlink_subsystem
 	t "so are those of a removed device" ends rxe "device removed" remove_device
+	t "so are those of a bond that fails over" bond_is_logged
 fi
 run_tests
