@@ -189,9 +189,9 @@ behind_a_dead_request() {
 	wait_until holds_ids 2
 	stop_peer
 	wait_until holds_ids 1
-	expect_match "$(peer send 00)" "REJECTED 3"
+	expect_match "$(peer send 00; peer send 00)" "REJECTED 3 .*REJECTED 3 "
 	careless resume
-	wait_until counted overflow -eq 1
+	wait_until counted overflow -eq 2
 }
 
 careless_setup
