@@ -100,10 +100,10 @@ bond_fails_over() {
 # rdma_cm binds to a link-local address whether or not the netdev has it.
 # link_local_waits CAUSE LINK DEVICE: another netdev has the address first.
 link_local_waits() {
-	local other
+	local _other
 
 	set_knob /proc/sys/net/ipv6/ip_nonlocal_bind 1
-	add_dummy other fe80::5/64
+	add_dummy _other fe80::5/64
 	serve "fe80::5%$2"
 	waits "$1"
 	ip address add fe80::5/64 dev "$2" nodad
