@@ -15,12 +15,12 @@ port='' controller='' disks=()
 
 # listens_on DEVICE: `port` does.
 listens_on() {
-	wait_until has_row "$PORTS" "${port##*/} [^ ]+ listening $1 .*"
+	wait_until shows_row "$PORTS" "${port##*/} [^ ]+ listening $1 .*"
 }
 
 # waits CAUSE
 waits() {
-	wait_until has_row "$PORTS" "${port##*/} [^ ]+ waiting( -){6} $1"
+	wait_until shows_row "$PORTS" "${port##*/} [^ ]+ waiting( -){6} $1"
 }
 
 # reaches ADDRESS: a host on the target's own device connects.
@@ -65,7 +65,7 @@ moves() {
 	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" "$first" add "$FLOATING" "$second" | ip -batch -
 	listens_on "$new"
 	expect_log "ending queue 0 of host $FLOATING: the address has moved to another adapter"
-	wait_until has_row "$QUEUES" "[0-9]+ $FLOATING live 1 [0-9]+ $new .*"
+	wait_until shows_row "$QUEUES" "[0-9]+ $FLOATING live 1 [0-9]+ $new .*"
 	wait_until state_is live
 	cmp -n 65536 "/dev/${disks[0]}" /dev/nullb0
 }

@@ -31,7 +31,7 @@ ports_show() {
 	expect_row "$PORTS" "${port##*/} 0.0.0.0:4420 listening ${DEVICE[rxe]} 0 128 1048576 32 0 -"
 	expect_eq "$(wc -l <"$PORTS")" 3 "lines"
 	detach "$controller"
-	wait_until eval "! has_row $PORTS '.* ${DEVICE[rxe]} .*'"
+	wait_until eval "! shows_row $PORTS '.* ${DEVICE[rxe]} .*'"
 }
 
 # have_grown "COMMANDS BYTES ERRORS": by so much since `before`, at both ends.
@@ -67,7 +67,7 @@ queues_show() {
 	have_grown "6 $((3 * 4096 + 2 * 65536)) 1"
 
 	remove_port "$port"
-	wait_until has_row "$HOST_QUEUES" "${controller##*/} 0 $address:4420 waiting( -){7} $nqns"
+	wait_until shows_row "$HOST_QUEUES" "${controller##*/} 0 $address:4420 waiting( -){7} $nqns"
 }
 
 # More writes than the queue has transfers, from a host that has sent them all before it serves a read.

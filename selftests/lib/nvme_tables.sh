@@ -7,8 +7,8 @@
 declare PORTS=$DEBUGFS/nvmet_rdma_rs/ports QUEUES=$DEBUGFS/nvmet_rdma_rs/queues \
 	HOST_QUEUES=$DEBUGFS/nvme_rdma_rs/queues
 
-# has_row FILE REGEX: whether a whole row matches.
-has_row() {
+# shows_row FILE REGEX: whether a whole row matches.
+shows_row() {
 	local row
 
 	while IFS= read -r row; do
@@ -18,7 +18,7 @@ has_row() {
 }
 
 expect_row() {
-	has_row "$@" || fail "no '$2' in: $(<"$1")"
+	shows_row "$@" || fail "no '$2' in: $(<"$1")"
 }
 
 # sums FILE COLUMN...: prints the sum of each over the I/O queues.
