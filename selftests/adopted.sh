@@ -255,6 +255,9 @@ rds() {
 	use_adopted
 	add_dummy link "$HERE/24" "$THERE/24"
 	add_rxe rxe "$link"
+	# RDS keeps its connections until the device goes. Without addresses their last datagrams are not
+	# sent, and cannot race with ib_mad's teardown: see docs/kernel-faults.md.
+	defer ip address flush dev "$link"
 	modprobe rds_rdma
 	connection=$(rds_gids "$HERE" "$THERE" | grep "^$HERE ")
 	expect_eq "$connection" "$HERE $THERE ::ffff:$HERE ::ffff:$THERE"
