@@ -28,6 +28,11 @@ reaches() {
 	attach "${IP6[rxe]}" traddr="$1" nr_io_queues=1
 }
 
+# move_address FROM TO: between those netdevs.
+move_address() {
+	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" "$1" add "$FLOATING" "$2" | ip -batch -
+}
+
 add_scoped_link() {
 	local device
 
@@ -62,7 +67,7 @@ moves() {
 	listens_on "$old"
 	reaches "$FLOATING"
 	mark_log
-	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" "$first" add "$FLOATING" "$second" | ip -batch -
+	move_address "$first" "$second"
 	listens_on "$new"
 	expect_log "ending queue 0 of host $FLOATING: the address has moved to another adapter"
 	wait_until shows_row "$QUEUES" "[0-9]+ $FLOATING live 1 [0-9]+ $new .*"
@@ -132,7 +137,7 @@ on_infiniband() {
 	printf '%s\n' "link set "ib{a,b}" up" "address add $FLOATING/24 dev iba" | ip -batch -
 	serve "$FLOATING"
 	listens_on iba
-	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" iba add "$FLOATING" ibb | ip -batch -
+	move_address iba ibb
 	listens_on ibb
 	link_local_waits "no netdev has the address" iba iba
 }
@@ -152,7 +157,7 @@ theirs_stays() {
 	wait_until has_gid " $FLOATING "
 	export_subsystem main
 	scoped reaches "$FLOATING"
-	printf 'address %s %s/24 dev %s\n' delete "$FLOATING" "$first" add "$FLOATING" "$second" | ip -batch -
+	move_address "$first" "$second"
 	wait_until has_gid " $second $FLOATING "
 	mark_log
 	expect_fail reaches "$FLOATING" 2>/dev/null
